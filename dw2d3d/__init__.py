@@ -1,0 +1,24 @@
+"""Detected Weight (DW) for 2D and 3D object detectors."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dw2d3d import core, ops
+    from dw2d3d.config import add_dw_config
+    from dw2d3d.core import detected_weight
+
+__all__ = ["add_dw_config", "core", "detected_weight", "ops"]
+
+_HOMES = {"add_dw_config": "config", "detected_weight": "core"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: the core must not need Detectron2, nor `--help` wait for PyTorch.
+    if name in _HOMES:
+        return getattr(import_module(f"dw2d3d.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"dw2d3d.{name}")
+    raise AttributeError(f"module 'dw2d3d' has no attribute {name!r}")

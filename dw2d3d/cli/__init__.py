@@ -1,0 +1,33 @@
+"""The `dw2d3d` command.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`. Heavy imports belong
+inside `run`, so that `--help` answers at once.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from dw2d3d.cli import demo, evaluate, synth, train
+from dw2d3d.errors import UserError
+
+COMMANDS = {"train": train, "evaluate": evaluate, "synth": synth, "demo": demo}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="dw2d3d", description="Detected Weight for 2D and 3D object detectors."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+    args = parser.parse_args(argv)
+    try:
+        COMMANDS[args.command].run(args)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

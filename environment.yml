@@ -1,0 +1,25 @@
+# No build strings, so that conda picks CUDA builds on a machine with a GPU.
+name: dw2d3d
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - pytorch=2.10
+  - torchvision
+  - huggingface_hub
+  - jinja2
+  - numba
+  - pillow
+  - pyyaml
+  - safetensors
+  - tabulate
+  - tensorboard
+  - tqdm
+  - pip
+  # For `make test`
+  - mypy
+  - pytest
+  - ruff
+  - shapely
