@@ -1,0 +1,88 @@
+"""Detected Weight, reconstructed from its paper's text (docs/weight.md)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Union
+
+import torch
+from torch import Tensor
+
+Threshold = Union[float, Sequence[float], Tensor]  # one number, or one per class
+
+
+class Verdict(NamedTuple):
+    """Whether, and how clearly, each of N samples detects its object."""
+
+    detected: Tensor  # (N,) bool
+    class_weight: Tensor  # (N,) wc: the true class's lead over the runner-up, in [0, 1]
+    iou_weight: Tensor  # (N,) wi: how far the IoU has come from the threshold to 1, in [0, 1]
+
+
+def detected_weight(
+    probs: Tensor,
+    labels: Tensor,
+    ious: Tensor,
+    *,
+    iou_threshold: Threshold,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    normalize: bool = True,
+) -> Tensor:
+    """The loss weight of each positive sample: α · (1 − wc · wi)^β if detected, else α.
+
+    Args:
+        probs: (N, C) class probabilities: sigmoids, or a softmax with its background column.
+        labels: (N,) true classes, as columns of `probs`.
+        ious: (N,) IoU of each decoded box with its target.
+        iou_threshold: in [0, 1); one number, or one per class, indexed by label.
+        normalize: rescale the weights to mean α.
+
+    Returns:
+        (N,) float32 weights that carry no gradient.
+    """
+    check_factors(alpha, beta)
+    if probs.ndim != 2 or not labels.shape == ious.shape == probs.shape[:1]:
+        shapes = ", ".join(str(tuple(x.shape)) for x in (probs, labels, ious))
+        raise ValueError(f"probs, labels and ious must be (N, C), (N,) and (N,), not {shapes}")
+    verdict = judge(probs, labels, ious, as_thresholds(iou_threshold))
+    return weigh(verdict, torch.ones_like(verdict.detected), alpha, beta, normalize)
+
+
+def judge(probs: Tensor, labels: Tensor, ious: Tensor, thresholds: Tensor) -> Verdict:
+    """Judge (N, C) probs, (N,) labels and (N,) ious against () or per-class thresholds."""
+    probs, labels, ious = probs.detach().float(), labels.long(), ious.detach().float()
+    threshold = thresholds.to(ious.device)[labels] if thresholds.ndim else thresholds
+    # Zeroing the true class leaves the runner-up, or 0 where there is no other class.
+    runner_up = probs.scatter(1, labels[:, None], 0.0).amax(1)
+    lead = probs.gather(1, labels[:, None]).squeeze(1) - runner_up
+    finite = probs.isfinite().all(1) & ious.isfinite()
+    ious = ious.clamp(0, 1)
+    detected = finite & (lead > 0) & (ious >= threshold)
+    return Verdict(detected, lead.clamp(0, 1), ((ious - threshold) / (1 - threshold)).clamp(0, 1))
+
+
+def weigh(verdict: Verdict, valid: Tensor, alpha: float, beta: float, normalize: bool) -> Tensor:
+    """(N,) weights. Samples outside the (N,) mask `valid` play no part in normalising."""
+    confidence = torch.where(verdict.detected, verdict.class_weight * verdict.iou_weight, 0.0)
+    weights = (1 - confidence) ** beta
+    if normalize:
+        total = (weights * valid).sum()
+        weights = torch.where(total > 1e-6, weights * (valid.sum() / total), 1.0)
+    return alpha * weights
+
+
+def as_thresholds(iou_threshold: Threshold) -> Tensor:
+    """A checked () or (classes,) float32 tensor."""
+    thresholds = torch.as_tensor(iou_threshold, dtype=torch.float32)
+    if thresholds.ndim > 1 or not ((thresholds >= 0) & (thresholds < 1)).all():
+        raise ValueError(f"the IoU threshold must be at least 0 and below 1, not {iou_threshold}")
+    return thresholds
+
+
+def check_factors(alpha: float, beta: float) -> None:
+    if not 0 < alpha < math.inf:
+        raise ValueError(f"alpha must be above 0, not {alpha}")
+    if not 0 <= beta < math.inf:
+        raise ValueError(f"beta must be at least 0, not {beta}")
