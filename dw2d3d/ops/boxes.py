@@ -1,0 +1,42 @@
+"""Angles, corners and membership of 3D boxes."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def wrap_angle(angle: Tensor, start: float = -math.pi, period: float = 2 * math.pi) -> Tensor:
+    """The equivalent angle in [start, start + period)."""
+    return angle - period * torch.floor((angle - start) / period)
+
+
+def rotate(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn (x, y) counter-clockwise about the origin. All three broadcast."""
+    cos, sin = angle.cos(), angle.sin()
+    return cos * x - sin * y, sin * x + cos * y
+
+
+def box_corners(boxes: Tensor) -> Tensor:
+    """(..., 7) → (..., 8, 3): the bottom face counter-clockwise from rear right, then the top."""
+    face = [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)]
+    unit = boxes.new_tensor([(x, y, z) for z in (-0.5, 0.5) for x, y in face])
+    x, y, z = (boxes[..., None, 3:6] * unit).unbind(-1)
+    return torch.stack([*rotate(x, y, boxes[..., 6:]), z], -1) + boxes[..., None, :3]
+
+
+def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
+    """(..., P, 3 or more) points, (..., M, 7) boxes → (..., M, P) bool. Faces count as inside."""
+    x, y, z, length, width, height, yaw = boxes[..., None].unbind(-2)
+    px, py, pz = points[..., None, :, :3].movedim(-1, 0).contiguous().unbind(0)
+    along, across = rotate(px - x, py - y, -yaw)
+    return (
+        (along.abs() <= length / 2) & (across.abs() <= width / 2) & ((pz - z).abs() <= height / 2)
+    )
+
+
+def is_proper(boxes: Tensor) -> Tensor:
+    """(..., 7) → (...,) bool: finite, with three positive sizes."""
+    return boxes.isfinite().all(-1) & (boxes[..., 3:6] > 0).all(-1)

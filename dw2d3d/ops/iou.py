@@ -1,0 +1,106 @@
+"""IoU of rotated boxes, in 3D and in the bird's-eye view (BEV).
+
+Results are float32, or float64 for float64 boxes. A box that is not finite, or has a size that
+is not positive, has IoU 0 with everything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from dw2d3d.ops.boxes import is_proper
+from dw2d3d.ops.iou_pytorch3d import import_box3d_overlap, pytorch3d_iou
+from dw2d3d.ops.overlap import footprint_overlap
+
+_PAIRS_AT_ONCE = 2**20
+
+
+def paired_iou_3d(a: Tensor, b: Tensor, backend: str = "exact") -> Tensor:
+    """(..., 7) and (..., 7), which broadcast → (...,).
+
+    The `exact` backend is differentiable and has fixed shapes. `pytorch3d` makes one call for each
+    distinct box of `b`, so pass the targets there.
+    """
+    if backend != "exact":
+        check_iou_backend(backend)
+        return pytorch3d_iou(*torch.broadcast_tensors(a, b))
+    a, b, proper = _sanitize(a, b)
+    height_a, height_b = a[..., 5], b[..., 5]
+    height = (height_a + height_b) / 2 - (a[..., 2] - b[..., 2]).abs()
+    height = torch.minimum(height, torch.minimum(height_a, height_b)).clamp(min=0)
+    shared = footprint_overlap(a, b) * height
+    return _iou(shared, _footprint(a) * height_a, _footprint(b) * height_b, proper)
+
+
+def paired_iou_bev(a: Tensor, b: Tensor) -> Tensor:
+    """(..., 7) and (..., 7), which broadcast → (...,) IoU of the footprints."""
+    a, b, proper = _sanitize(a, b)
+    return _iou(footprint_overlap(a, b), _footprint(a), _footprint(b), proper)
+
+
+def pairwise_iou_3d(a: Tensor, b: Tensor, backend: str = "exact") -> Tensor:
+    """(N, 7) and (M, 7) → (N, M)."""
+    check_iou_backend(backend)
+    return _pairwise(a, b, lambda first, second: paired_iou_3d(first, second, backend))
+
+
+def pairwise_iou_bev(a: Tensor, b: Tensor) -> Tensor:
+    """(N, 7) and (M, 7) → (N, M) IoU of the footprints."""
+    return _pairwise(a, b, paired_iou_bev)
+
+
+def check_iou_backend(backend: str) -> None:
+    """Raise ValueError for an unknown backend, and ImportError for one that is not installed."""
+    if backend == "pytorch3d":
+        import_box3d_overlap()
+    elif backend != "exact":
+        raise ValueError(f"the IoU backend must be 'exact' or 'pytorch3d', not {backend!r}")
+
+
+def near_pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Rows of (N, 7) `a` and (M, 7) `b` whose enclosing circles meet, in chunks of bounded size."""
+    a, b = _as_float(a).detach(), _as_float(b).detach()
+    radius_a, radius_b = a[:, 3].hypot(a[:, 4]) / 2, b[:, 3].hypot(b[:, 4]) / 2
+    x, y = b[:, :2].T.contiguous()
+    step = max(_PAIRS_AT_ONCE // max(len(b), 1), 1)
+    for start in range(0, max(len(a), 1), step):
+        chunk = slice(start, start + step)
+        squared = (a[chunk, :1] - x).square_().add_((a[chunk, 1:2] - y).square_())
+        near = squared <= (radius_a[chunk, None] + radius_b).square_()
+        rows, columns = near.nonzero(as_tuple=True)
+        yield rows + start, columns
+
+
+def _pairwise(a: Tensor, b: Tensor, paired: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    a, b = _as_float(a), _as_float(b)
+    ious = a.new_zeros(len(a), len(b))
+    for rows, columns in near_pairs(a, b):
+        ious[rows, columns] = paired(a[rows], b[columns]).to(ious.dtype)
+    return ious
+
+
+def _as_float(boxes: Tensor) -> Tensor:
+    if boxes.shape[-1:] != (7,):
+        raise ValueError(f"boxes must have shape (..., 7), not {tuple(boxes.shape)}")
+    return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+
+
+def _sanitize(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Both with stand-ins for improper boxes, which keeps gradients finite; and the proper pairs."""
+    a, b = _as_float(a), _as_float(b)
+    proper_a, proper_b = is_proper(a), is_proper(b)
+    a, b = torch.where(proper_a[..., None], a, 1.0), torch.where(proper_b[..., None], b, 1.0)
+    return a, b, proper_a & proper_b
+
+
+def _footprint(boxes: Tensor) -> Tensor:
+    return boxes[..., 3] * boxes[..., 4]
+
+
+def _iou(shared: Tensor, size_a: Tensor, size_b: Tensor, proper: Tensor) -> Tensor:
+    shared = torch.minimum(shared, torch.minimum(size_a, size_b))
+    ious = (shared / (size_a + size_b - shared)).clamp(max=1)
+    return torch.where(proper & ious.isfinite(), ious, 0.0)  # finite sizes can still overflow
