@@ -1,0 +1,8 @@
+"""Boxes, calibrations and KITTI's objects, which data, models and evaluators share."""
+
+from dw2d3d.structures.boxes3d import Boxes3D
+from dw2d3d.structures.calibration import Calibration
+from dw2d3d.structures.kitti_objects import KittiObjects
+from dw2d3d.structures.scenes import Scenes
+
+__all__ = ["Boxes3D", "Calibration", "KittiObjects", "Scenes"]

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dw2d3d.errors import UserError
+from dw2d3d.structures.text import parse_numbers, read_lines
+
+_KITTI_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+_KITTI_KEYS = {key.lower(): key for key in _KITTI_SHAPES}
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """How a LiDAR (x forward, y left, z up) and a camera (x right, y down, z forward) relate."""
+
+    lidar_to_camera: np.ndarray  # (3, 4), into the rectified camera frame
+    projection: np.ndarray  # (3, 4), from that frame to pixels
+
+    @classmethod
+    def read(cls, path: Path) -> Calibration:
+        """Read a KITTI calibration file, for the left colour camera."""
+        matrices: dict[str, np.ndarray] = {}
+        for number, line in read_lines(path):
+            first, *words = line.replace(":", " ", 1).split() or [""]
+            key = _KITTI_KEYS.get(first.lower())
+            if key is None:
+                continue
+            rows, columns = _KITTI_SHAPES[key]
+            if key in matrices:
+                raise UserError(f"{path}, line {number}: {key} is given twice")
+            if len(words) != rows * columns:
+                raise UserError(
+                    f"{path}, line {number}: {key} needs {rows * columns} numbers, not {len(words)}"
+                )
+            matrices[key] = np.reshape(parse_numbers(words, path, number), (rows, columns))
+            if np.linalg.det(matrices[key][:, :3]) == 0:
+                raise UserError(f"{path}, line {number}: {key} cannot be inverted")
+        if missing := [key for key in _KITTI_SHAPES if key not in matrices]:
+            raise UserError(f"{path}: no line for {', '.join(missing)}")
+        return cls(matrices["R0_rect"] @ matrices["Tr_velo_to_cam"], matrices["P2"])
+
+    def write(self, path: Path) -> None:
+        """Write all seven lines of KITTI's format, since other readers count them."""
+        matrices = dict.fromkeys(["P0", "P1", "P2", "P3"], self.projection)
+        matrices["R0_rect"] = np.eye(3)
+        matrices["Tr_velo_to_cam"] = self.lidar_to_camera
+        matrices["Tr_imu_to_velo"] = np.eye(3, 4)
+        lines = (f"{key}: {' '.join(f'{x:.12e}' for x in m.flat)}\n" for key, m in matrices.items())
+        path.write_text("".join(lines))
+
+    def to_camera(self, points: np.ndarray) -> np.ndarray:
+        """(..., 3) LiDAR points → (..., 3) camera points."""
+        return _transform(self.lidar_to_camera, points)
+
+    def to_lidar(self, points: np.ndarray) -> np.ndarray:
+        """(..., 3) camera points → (..., 3) LiDAR points."""
+        return (points - self.lidar_to_camera[:, 3]) @ np.linalg.inv(self.lidar_to_camera[:, :3]).T
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """(..., 3) LiDAR points → (..., 3) homogeneous pixels: u · depth, v · depth, depth."""
+        return _transform(self.projection, self.to_camera(points))
+
+    def in_view(self, points: np.ndarray, image_size: tuple[int, int]) -> np.ndarray:
+        """(N, 3) LiDAR points → (N,) bool: which fall on an image of (height, width)."""
+        u, v, depth = self.project(points).T
+        height, width = image_size
+        return (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
+
+
+def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ matrix[:, :3].T + matrix[:, 3]
