@@ -18,7 +18,7 @@ from dw2d3d.data.synth.rays import cast
 from dw2d3d.data.synth.street import random_street
 from dw2d3d.errors import UserError
 
-_MOST_THREADS = 4  # more would only wait for the interpreter's lock
+_MOST_THREADS = 4  # much of a frame's work holds the interpreter's lock
 
 
 def write_streets(
