@@ -1,0 +1,79 @@
+"""KITTI's benchmark as a Detectron2 evaluator of LiDAR-frame detections."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.structures import Instances
+from detectron2.utils import comm
+
+from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
+from dw2d3d.structures import KittiObjects
+
+logger = logging.getLogger(__name__)
+
+
+class KittiEvaluator(DatasetEvaluator):
+    """Writes a KITTI result file for each frame, and scores the frames if they have labels.
+
+    Args:
+        records: for each frame, `image_id` (its name), `calibration`, the image's `height` and
+            `width`, and, unless the split is unlabelled, `objects`.
+        classes: the names that `pred_classes` index.
+        output_dir: where the result files go.
+    """
+
+    def __init__(
+        self, records: Sequence[dict[str, Any]], classes: Sequence[str], output_dir: str | Path
+    ) -> None:
+        self._records = {record["image_id"]: record for record in records}
+        self._classes = list(classes)
+        self._output_dir = Path(output_dir)
+        self.reset()
+
+    def reset(self) -> None:
+        self._results: dict[str, KittiObjects] = {}
+
+    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        for frame, output in zip(inputs, outputs):
+            name = frame["image_id"]
+            self._results[name] = self._to_kitti(output["instances"], self._records[name])
+
+    def evaluate(self) -> dict[str, float]:
+        """What `evaluate_kitti` returns; nothing without labels or outside the main process."""
+        parts = comm.gather(self._results)
+        if not comm.is_main_process():
+            return {}
+        results = {name: objects for part in parts for name, objects in part.items()}
+        if missing := [name for name in self._records if name not in results]:
+            raise ValueError(f"{len(missing)} frame(s) were never processed, such as {missing[0]}")
+
+        self._output_dir.mkdir(parents=True, exist_ok=True)
+        for name, objects in results.items():
+            objects.write(self._output_dir / f"{name}.txt")
+        logger.info("Wrote %d KITTI result files to %s", len(results), self._output_dir)
+        if not any("objects" in record for record in self._records.values()):
+            return {}
+        labels = [record["objects"] for record in self._records.values()]
+        metrics = evaluate_kitti(labels, [results[name] for name in self._records], self._classes)
+        logger.info("KITTI results:\n%s", format_kitti(metrics))
+        return metrics
+
+    def _to_kitti(self, instances: Instances, record: dict[str, Any]) -> KittiObjects:
+        boxes = instances.pred_boxes.tensor.detach().cpu().double().numpy()
+        scores = instances.scores.detach().cpu().double().numpy()
+        # A diverging model's NaNs would make the result files unreadable.
+        finite = np.isfinite(boxes).all(1) & np.isfinite(scores)
+        objects = KittiObjects.from_lidar_boxes(
+            boxes[finite],
+            [self._classes[index] for index in instances.pred_classes.cpu().numpy()[finite]],
+            record["calibration"],
+            (record["height"], record["width"]),
+            scores[finite],
+        )
+        return objects[(objects.boxes_2d[:, 2:] > objects.boxes_2d[:, :2]).all(1)]
