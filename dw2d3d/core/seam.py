@@ -77,7 +77,7 @@ class Weighting(nn.Module):
 
 def _statistics(positives: Positives, verdict: Verdict, weights: Tensor) -> dict[str, Tensor]:
     """Scalars over the logged positives, all 0 if there is none. `weights` is (tags, N)."""
-    logged = positives.valid if positives.logged is None else positives.logged
+    logged = positives.valid if positives.logged is None else positives.valid & positives.logged
 
     def mean(values: Tensor) -> Tensor:
         return torch.where(logged, values, 0.0).sum() / logged.sum().clamp(min=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Union
 
 import torch
@@ -32,6 +32,8 @@ def detected_weight(
 ) -> Tensor:
     """The loss weight of each positive sample: α · (1 − wc · wi)^β if detected, else α.
 
+    Checking the labels waits for the device. In a compiled step, use `core.DetectedWeight`.
+
     Args:
         probs: (N, C) class probabilities: sigmoids, or a softmax with its background column.
         labels: (N,) true classes, as columns of `probs`.
@@ -43,10 +45,9 @@ def detected_weight(
         (N,) float32 weights that carry no gradient.
     """
     check_factors(alpha, beta)
-    if probs.ndim != 2 or not labels.shape == ious.shape == probs.shape[:1]:
-        shapes = ", ".join(str(tuple(x.shape)) for x in (probs, labels, ious))
-        raise ValueError(f"probs, labels and ious must be (N, C), (N,) and (N,), not {shapes}")
-    verdict = judge(probs, labels, ious, as_thresholds(iou_threshold))
+    thresholds = as_thresholds(iou_threshold)
+    _check_samples(probs, labels, ious, thresholds)
+    verdict = judge(probs, labels, ious, thresholds)
     return weigh(verdict, torch.ones_like(verdict.detected), alpha, beta, normalize)
 
 
@@ -58,8 +59,8 @@ def judge(probs: Tensor, labels: Tensor, ious: Tensor, thresholds: Tensor) -> Ve
     runner_up = probs.scatter(1, labels[:, None], 0.0).amax(1)
     lead = probs.gather(1, labels[:, None]).squeeze(1) - runner_up
     finite = probs.isfinite().all(1) & ious.isfinite()
-    ious = ious.clamp(0, 1)
-    detected = finite & (lead > 0) & (ious >= threshold)
+    lead, ious = torch.where(finite, lead, 0.0), torch.where(finite, ious.clamp(0, 1), 0.0)
+    detected = (lead > 0) & (ious >= threshold)
     return Verdict(detected, lead.clamp(0, 1), ((ious - threshold) / (1 - threshold)).clamp(0, 1))
 
 
@@ -75,8 +76,12 @@ def weigh(verdict: Verdict, valid: Tensor, alpha: float, beta: float, normalize:
 
 def as_thresholds(iou_threshold: Threshold) -> Tensor:
     """A checked () or (classes,) float32 tensor."""
-    thresholds = torch.as_tensor(iou_threshold, dtype=torch.float32)
-    if thresholds.ndim > 1 or not ((thresholds >= 0) & (thresholds < 1)).all():
+    if isinstance(iou_threshold, (str, Mapping)) or torch.as_tensor(iou_threshold).ndim > 1:
+        raise ValueError(
+            f"the IoU threshold must be a number or a list of one per class, not {iou_threshold!r}"
+        )
+    thresholds = torch.as_tensor(iou_threshold, dtype=torch.float32).detach()
+    if not ((thresholds >= 0) & (thresholds < 1)).all():
         raise ValueError(f"the IoU threshold must be at least 0 and below 1, not {iou_threshold}")
     return thresholds
 
@@ -86,3 +91,20 @@ def check_factors(alpha: float, beta: float) -> None:
         raise ValueError(f"alpha must be above 0, not {alpha}")
     if not 0 <= beta < math.inf:
         raise ValueError(f"beta must be at least 0, not {beta}")
+
+
+def _check_samples(probs: Tensor, labels: Tensor, ious: Tensor, thresholds: Tensor) -> None:
+    if probs.ndim != 2 or not labels.shape == ious.shape == probs.shape[:1]:
+        shapes = ", ".join(str(tuple(x.shape)) for x in (probs, labels, ious))
+        raise ValueError(f"probs, labels and ious must be (N, C), (N,) and (N,), not {shapes}")
+    if labels.is_floating_point():
+        raise ValueError(f"labels must be integers, not {labels.dtype}")
+    columns = probs.shape[1]
+    classes = len(thresholds) if thresholds.ndim else columns
+    if classes not in (columns, columns - 1):  # a last column for background needs no threshold
+        raise ValueError(f"{classes} IoU thresholds for {columns} columns: give one per class")
+    for label in labels.unique().tolist():
+        if not 0 <= label < columns:
+            raise ValueError(f"labels must be from 0 to {columns - 1}, not {label}")
+        if label >= classes:
+            raise ValueError(f"label {label} has no IoU threshold: give one per class")
