@@ -10,7 +10,9 @@ from torch import Tensor
 
 def wrap_angle(angle: Tensor, start: float = -math.pi, period: float = 2 * math.pi) -> Tensor:
     """The equivalent angle in [start, start + period)."""
-    return angle - period * torch.floor((angle - start) / period)
+    wrapped = angle - period * torch.floor((angle - start) / period)
+    # Rounding can leave the range at either end, and both ends are the same angle.
+    return torch.where((wrapped < start) | (wrapped >= start + period), start, wrapped)
 
 
 def rotate(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

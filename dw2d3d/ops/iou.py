@@ -26,7 +26,7 @@ def paired_iou_3d(a: Tensor, b: Tensor, backend: str = "exact") -> Tensor:
     """
     if backend != "exact":
         check_iou_backend(backend)
-        return pytorch3d_iou(*torch.broadcast_tensors(a, b))
+        return pytorch3d_iou(*torch.broadcast_tensors(_as_float(a), _as_float(b)))
     a, b, proper = _sanitize(a, b)
     height_a, height_b = a[..., 5], b[..., 5]
     height = (height_a + height_b) / 2 - (a[..., 2] - b[..., 2]).abs()
@@ -75,10 +75,12 @@ def near_pairs(a: Tensor, b: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def _pairwise(a: Tensor, b: Tensor, paired: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"boxes must have shape (N, 7), not {tuple(a.shape)} and {tuple(b.shape)}")
     a, b = _as_float(a), _as_float(b)
-    ious = a.new_zeros(len(a), len(b))
+    ious = a.new_zeros(len(a), len(b), dtype=torch.promote_types(a.dtype, b.dtype))
     for rows, columns in near_pairs(a, b):
-        ious[rows, columns] = paired(a[rows], b[columns]).to(ious.dtype)
+        ious[rows, columns] = paired(a[rows], b[columns])
     return ious
 
 
@@ -89,7 +91,7 @@ def _as_float(boxes: Tensor) -> Tensor:
 
 
 def _sanitize(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Both with stand-ins for improper boxes, which keeps gradients finite; and the proper pairs."""
+    """Both with stand-ins for improper boxes, to keep gradients finite; and the proper pairs."""
     a, b = _as_float(a), _as_float(b)
     proper_a, proper_b = is_proper(a), is_proper(b)
     a, b = torch.where(proper_a[..., None], a, 1.0), torch.where(proper_b[..., None], b, 1.0)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from dw2d3d.ops.iou import near_pairs, paired_iou_bev
 
+_BOXES_AT_ONCE = 256
+
 
 @torch.no_grad()
 def rotated_nms(
@@ -23,22 +25,40 @@ def rotated_nms(
     Returns:
         (K,) indices of the kept boxes, best first.
     """
-    order = scores.argsort(descending=True, stable=True)
-    boxes = boxes[order]
-    clashes = []
-    for better, worse in near_pairs(boxes, boxes):
-        rivals = better < worse
-        if classes is not None:
-            rivals &= classes[order[better]] == classes[order[worse]]
-        pairs = torch.stack([better, worse])[:, rivals]
-        clashes.append(pairs[:, paired_iou_bev(boxes[pairs[0]], boxes[pairs[1]]) > iou_threshold])
-    better, worse = torch.cat(clashes, 1)
 
-    # Greedy NMS is the one fixed point of "keep what no kept box suppresses". Each round settles
+    def clashes(first: Tensor, second: Tensor) -> Tensor:
+        """(2, K) places in two lists of ranks where the first box would suppress the second."""
+        found = []
+        for rows, columns in near_pairs(ranked[first], ranked[second]):
+            better, worse = first[rows], second[columns]
+            rivals = (better < worse) & (kind[better] == kind[worse])
+            pairs = torch.stack([rows, columns])[:, rivals]
+            ious = paired_iou_bev(ranked[first[pairs[0]]], ranked[second[pairs[1]]])
+            found.append(pairs[:, ious > iou_threshold])
+        return torch.cat(found, 1)
+
+    order = scores.argsort(descending=True, stable=True)
+    ranked, kind = boxes[order], torch.zeros_like(order) if classes is None else classes[order]
+    waiting = torch.arange(len(order), device=order.device)
+    kept = [waiting[:0]]
+    # The best few boxes suppress most of the rest, which are then never compared with each other.
+    while len(waiting):
+        best, waiting = waiting[:_BOXES_AT_ONCE], waiting[_BOXES_AT_ONCE:]
+        kept.append(best[_survivors(len(best), *clashes(best, best))])
+        if len(waiting):
+            waiting = waiting[_all_but(len(waiting), clashes(kept[-1], waiting)[1])]
+    return order[torch.cat(kept)]
+
+
+def _survivors(count: int, better: Tensor, worse: Tensor) -> Tensor:
+    """(count,) bool: the boxes that greedy NMS keeps, given the (K,) pairs that clash."""
+    # That is the one fixed point of "keep what no kept box suppresses". Each round settles
     # another link in every chain of clashes, so a few rounds replace a loop over the boxes.
-    keep = torch.ones_like(order, dtype=torch.bool)
-    while True:
-        survivors = torch.ones_like(keep).index_fill_(0, worse[keep[better]], False)
-        if survivors.equal(keep):
-            return order[keep]
-        keep = survivors
+    keep = _all_but(count, worse)
+    while not keep.equal(settled := _all_but(count, worse[keep[better]])):
+        keep = settled
+    return keep
+
+
+def _all_but(count: int, indices: Tensor) -> Tensor:
+    return indices.new_ones(count, dtype=torch.bool).index_fill_(0, indices, False)

@@ -26,12 +26,14 @@ def footprint_overlap(a: Tensor, b: Tensor) -> Tensor:
     # The corners lead the shape, (4, ...), so that eager kernels vectorise over the boxes.
     x0 = cx + torch.stack([ux + vx, vx - ux, -ux - vx, ux - vx])
     y0 = cy + torch.stack([uy + vy, vy - uy, -uy - vy, uy - vy])
-    run, rise = x0.roll(-1, 0) - x0, y0.roll(-1, 0) - y0
+    x1, y1 = x0.roll(-1, 0), y0.roll(-1, 0)
+    run, rise = x1 - x0, y1 - y0
     rise = torch.where(rise.abs() > _TINY, rise, 1.0)  # a level edge has dy = 0 anyway
     y_start = y0.clamp(-q, q)
     y_end = y_start.roll(-1, 0)
+    # Each end is cut from its own corner, so that a level edge keeps its length for the gradient.
     x_start = x0 + run * ((y_start - y0) / rise).clamp(0, 1)
-    x_end = x0 + run * ((y_end - y0) / rise).clamp(0, 1)
+    x_end = x1 - run * ((y1 - y_end) / rise).clamp(0, 1)
     area = ((y_end - y_start) * _mean_clamped(x_start, x_end, p)).sum(0)
 
     # Disjoint boxes sum to 0 only up to rounding. A separating axis makes that exact.

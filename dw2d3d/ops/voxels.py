@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-class VoxelGrid(NamedTuple):
+@dataclass(frozen=True)  # torch.compile cannot trace a NamedTuple's property
+class VoxelGrid:
     """A box of space cut into equal cells. Every triple is (x, y, z)."""
 
     lower: tuple[float, ...]
@@ -24,7 +26,7 @@ class Voxels(NamedTuple):
     """B clouds of P points, sorted by cell, in V voxels each."""
 
     points: Tensor  # (B, P, D), zero where not kept
-    kept: Tensor  # (B, P) False for padding, points out of range and points past a cap
+    kept: Tensor  # (B, P) False for padding and for points non-finite, out of range or past a cap
     voxel: Tensor  # (B, P) each point's voxel; where not kept, any number below V
     cells: Tensor  # (B, V) each voxel's cell, (z · rows + y) · columns + x; −1 where unused
     dropped: Tensor  # () how many points in range the caps dropped
@@ -40,9 +42,11 @@ def voxelize(
     """
     columns, rows, layers = grid.shape
     x, y, z = (((points[..., i] - grid.lower[i]) / grid.voxel_size[i]).floor() for i in range(3))
+    valid = valid & points.isfinite().all(-1)
     valid = valid & (x >= 0) & (x < columns) & (y >= 0) & (y < rows) & (z >= 0) & (z < layers)
     nowhere = columns * rows * layers
-    cell = torch.where(valid, (z.int() * rows + y.int()) * columns + x.int(), nowhere)
+    key = torch.int32 if nowhere < 2**31 else torch.int64  # short keys sort faster
+    cell = torch.where(valid, (z.to(key) * rows + y.to(key)) * columns + x.to(key), nowhere)
 
     cell, order = cell.sort(dim=1, stable=True)
     valid = cell < nowhere
