@@ -36,7 +36,7 @@ class Calibration:
                     f"{path}, line {number}: {key} needs {rows * columns} numbers, not {len(words)}"
                 )
             matrices[key] = np.reshape(parse_numbers(words, path, number), (rows, columns))
-            if np.linalg.det(matrices[key][:, :3]) == 0:
+            if np.linalg.matrix_rank(matrices[key][:, :3]) < 3:
                 raise UserError(f"{path}, line {number}: {key} cannot be inverted")
         if missing := [key for key in _KITTI_SHAPES if key not in matrices]:
             raise UserError(f"{path}: no line for {', '.join(missing)}")
