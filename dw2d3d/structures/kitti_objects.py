@@ -16,8 +16,8 @@ from dw2d3d.structures.calibration import Calibration
 from dw2d3d.structures.text import parse_numbers, read_lines
 
 DONT_CARE = "DontCare"
-_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
-_SPELLINGS = {name.lower(): name for name in (*_TYPES, DONT_CARE)}
+KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+_SPELLINGS = {name.lower(): name for name in (*KITTI_TYPES, DONT_CARE)}
 _FIELDS = "type truncation occlusion alpha left top right bottom h w l x y z rotation_y"
 
 # The twelve edges of a box, as pairs of `box_corners`.
@@ -96,7 +96,7 @@ class KittiObjects:
         path.write_text("".join(lines), encoding="utf-8")
 
     def lidar_boxes(self, calibration: Calibration) -> np.ndarray:
-        """(N, 7) centred boxes in the LiDAR frame. The slight tilt between the frames is ignored."""
+        """(N, 7) centred boxes in the LiDAR frame. The frames' slight tilt is ignored."""
         centres = calibration.to_lidar(self.locations)
         centres[:, 2] += self.sizes[:, 0] / 2
         return np.c_[centres, self.sizes[:, ::-1], _wrap(-self.rotation_y - np.pi / 2)]

@@ -1,0 +1,46 @@
+"""Building a detector. Importing this module registers ours with Detectron2."""
+
+from __future__ import annotations
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_model
+from torch import nn
+
+from dw2d3d.core import Weighting
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
+from dw2d3d.modeling.lidar.pointpillars import PointPillars
+
+# These have the stock parts' parameters, and with DW off their losses.
+_META_ARCHITECTURES = {"RetinaNet": "DWRetinaNet", "FCOS": "DWFCOS"}
+_ROI_HEADS = {name: f"DW{name}" for name in ("StandardROIHeads", "CascadeROIHeads", "Res5ROIHeads")}
+
+
+def build_detector(cfg: CfgNode) -> nn.Module:
+    """Detectron2's `build_model`, with stock heads swapped for those that take a weighting."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.META_ARCHITECTURE = _meta_architecture(cfg)
+    cfg.MODEL.ROI_HEADS.NAME = _ROI_HEADS.get(cfg.MODEL.ROI_HEADS.NAME, cfg.MODEL.ROI_HEADS.NAME)
+    if cfg.MODEL.BACKBONE.NAME not in BACKBONE_REGISTRY:
+        raise UserError(f"MODEL.BACKBONE.NAME: there is no backbone {cfg.MODEL.BACKBONE.NAME!r}")
+    model = build_model(cfg)
+    if cfg.MODEL.DW.ENABLED and not any(isinstance(part, Weighting) for part in model.modules()):
+        raise UserError(
+            f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
+            f"RetinaNet, FCOS, PointPillars and {', '.join(_ROI_HEADS)} do."
+        )
+    return model.to(memory_format=torch.channels_last)
+
+
+def takes_lidar(cfg: CfgNode) -> bool:
+    """Whether the detector reads point clouds, and not images."""
+    return issubclass(META_ARCH_REGISTRY.get(_meta_architecture(cfg)), PointPillars)
+
+
+def _meta_architecture(cfg: CfgNode) -> str:
+    name = _META_ARCHITECTURES.get(cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.META_ARCHITECTURE)
+    if name not in META_ARCH_REGISTRY:
+        raise UserError(f"MODEL.META_ARCHITECTURE: there is no detector {name!r}")
+    return name

@@ -1,0 +1,112 @@
+"""Detectron2's ROI heads, with a weighting on the class and box terms of foreground RoIs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers, Res5ROIHeads, StandardROIHeads
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from detectron2.structures import Instances
+from detectron2.utils.events import get_event_storage
+from torch import Tensor
+from torch.nn import functional as F
+
+from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.image.regression import regress
+from dw2d3d.modeling.weighting import build_weighting
+
+
+class DWOutputLayers(FastRCNNOutputLayers):
+    """The box predictor, which is where an ROI head's losses are."""
+
+    @configurable
+    def __init__(self, input_shape: ShapeSpec, *, weighting: Weighting, **kwargs: Any) -> None:
+        if kwargs.get("use_sigmoid_ce"):  # on Detectron2's main branch
+            raise UserError("DW's ROI heads use softmax: turn ROI_BOX_HEAD.USE_SIGMOID_CE off")
+        super().__init__(input_shape, **kwargs)
+        self.weighting = weighting
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
+        return {**super().from_config(cfg, input_shape), "weighting": build_weighting(cfg)}
+
+    def losses(
+        self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
+    ) -> dict[str, Tensor]:
+        """From (R, K + 1) logits and (R, 4K) or (R, 4) deltas of all images' sampled RoIs."""
+        logits, deltas = (prediction.float() for prediction in predictions)
+        classes = torch.cat([p.gt_classes for p in proposals])
+        rows = (classes < self.num_classes).nonzero().squeeze(1)
+        labels = classes[rows]
+        rois = torch.cat([p.proposal_boxes.tensor for p in proposals])[rows]
+        # An image with no object has no gt_boxes, and no row here either.
+        matched = [p.gt_boxes if p.has("gt_boxes") else p.proposal_boxes for p in proposals]
+        placed = torch.cat([F.pad(b.tensor, (0, 1), value=i) for i, b in enumerate(matched)])[rows]
+        targets = placed[:, :4]
+
+        deltas = deltas.unflatten(1, (-1, 4))
+        deltas = deltas[rows, labels if deltas.shape[1] > 1 else 0]
+        transform, loss_type = self.box2box_transform, self.box_reg_loss_type
+        box_losses, ious = regress(transform, deltas, rois, targets, loss_type, self.smooth_l1_beta)
+        class_losses = F.cross_entropy(logits, classes, reduction="none")
+        background = (class_losses * (classes == self.num_classes)).sum()
+
+        positives = Positives(
+            probs=logits[rows].softmax(1),
+            labels=labels,
+            ious=ious,
+            objects=placed.unique(dim=0, return_inverse=True)[1],  # same image, same true box
+            valid=torch.ones_like(rows, dtype=torch.bool),
+            logged=(rois != targets).any(1),  # the appended true boxes would flatter the figures
+        )
+        count = max(len(classes), 1)
+        terms = {
+            "loss_cls": Term("class", class_losses[rows], count, background),
+            "loss_box_reg": Term("box", box_losses, count),
+        }
+        losses, statistics = self.weighting(positives, terms)
+        get_event_storage().put_scalars(**statistics)
+        return {name: loss * self.loss_weight.get(name, 1.0) for name, loss in losses.items()}
+
+
+@ROI_HEADS_REGISTRY.register()
+class DWStandardROIHeads(StandardROIHeads):
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        parts = super().from_config(cfg, input_shape)
+        return {**parts, "box_predictor": _in_place_of(parts["box_predictor"], cfg)}
+
+
+@ROI_HEADS_REGISTRY.register()
+class DWRes5ROIHeads(Res5ROIHeads):
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        parts = super().from_config(cfg, input_shape)
+        return {**parts, "box_predictor": _in_place_of(parts["box_predictor"], cfg)}
+
+
+@ROI_HEADS_REGISTRY.register()
+class DWCascadeROIHeads(CascadeROIHeads):
+    """A stage counts a sample as detected only from its own matching IoU upwards."""
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        parts = super().from_config(cfg, input_shape)
+        stages = zip(parts["box_predictors"], cfg.MODEL.ROI_BOX_CASCADE_HEAD.IOUS)
+        return {**parts, "box_predictors": [_in_place_of(stock, cfg, iou) for stock, iou in stages]}
+
+
+def _in_place_of(
+    stock: FastRCNNOutputLayers, cfg: CfgNode, least_threshold: float = 0.0
+) -> DWOutputLayers:
+    return DWOutputLayers(
+        cfg,
+        ShapeSpec(channels=stock.cls_score.in_features),
+        box2box_transform=stock.box2box_transform,
+        weighting=build_weighting(cfg, least_threshold),
+    )

@@ -1,0 +1,1 @@
+"""LiDAR detectors. Only the meta-architectures need Detectron2."""
