@@ -1,0 +1,71 @@
+"""The device's share of a LiDAR batch: pasting and augmentation, with nothing random left."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dw2d3d.ops import paired_iou_bev, points_in_boxes, rotate, wrap_angle
+from dw2d3d.structures import Scenes
+
+
+class Draws(NamedTuple):
+    """B frames and the objects drawn for them. Padding is zeros, with label or owner −1."""
+
+    points: Tensor  # (B, S + Q, 4) the scan, then the points of the drawn objects
+    scan_sizes: Tensor  # (B,) how many of the S are real
+    owners: Tensor  # (B, Q) the drawn object of each of its points
+    own_boxes: Tensor  # (B, M, 7) also of other classes, which nothing may be pasted on
+    drawn_boxes: Tensor  # (B, K, 7)
+    own_labels: Tensor  # (B, M)
+    drawn_labels: Tensor  # (B, K)
+    moves: Tensor  # (B, 3) the factor on y (±1), then the turn, then the scale
+    order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
+    left_out: Tensor  # (1,) objects that were drawn but had no room in Q
+
+
+def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
+    """The scenes to train on, and scalar statistics."""
+    scenes = _move(_paste(draws), draws.moves)
+    points, mask = (x.index_select(1, draws.order) for x in (scenes.points, scenes.point_mask))
+    pasted = (scenes.labels[:, draws.own_labels.shape[1] :] >= 0).sum() / len(points)
+    statistics = {"pasted_objects": pasted, "dropped/pasted_objects": draws.left_out.sum()}
+    return Scenes(points, mask, scenes.boxes, scenes.labels), statistics
+
+
+def _paste(draws: Draws) -> Scenes:
+    """Add the drawn objects that meet no other box, in place of the points that were there."""
+    drawn, own_count = draws.drawn_boxes, draws.own_boxes.shape[1]
+    boxes = torch.cat([draws.own_boxes, drawn], 1)
+    meets = paired_iou_bev(drawn[:, :, None], boxes[:, None]) > 0
+    free = (draws.drawn_labels >= 0) & ~meets[..., :own_count].any(2)
+    number = torch.arange(drawn.shape[1], device=drawn.device)
+    earlier = number < number[:, None]
+    pasted = free & ~(meets[..., own_count:] & earlier & free[:, None]).any(2)
+
+    scan = draws.points[:, : -draws.owners.shape[1]]
+    real = torch.arange(scan.shape[1], device=scan.device) < draws.scan_sizes[:, None]
+    covered = (points_in_boxes(scan, drawn) & pasted[..., None]).any(1)
+    added = (draws.owners >= 0) & pasted.gather(1, draws.owners.clamp(min=0))
+    labels = torch.cat([draws.own_labels, torch.where(pasted, draws.drawn_labels, -1)], 1)
+    return Scenes(draws.points, torch.cat([real & ~covered, added], 1), boxes, labels)
+
+
+def _move(scenes: Scenes, moves: Tensor) -> Scenes:
+    """Mirror, turn and scale each frame about the sensor."""
+    mirror, turn, scale = moves[:, None].unbind(2)
+
+    def move(rows: Tensor) -> Tensor:
+        x, y = rotate(rows[..., 0], rows[..., 1] * mirror, turn)
+        return torch.stack([x, y, rows[..., 2]], 2) * scale[..., None]
+
+    points, boxes = scenes.points, scenes.boxes
+    yaw = wrap_angle(boxes[..., 6] * mirror + turn)
+    return Scenes(
+        torch.cat([move(points), points[..., 3:]], 2),
+        scenes.point_mask,
+        torch.cat([move(boxes), boxes[..., 3:6] * scale[..., None], yaw[..., None]], 2),
+        scenes.labels,
+    )

@@ -1,0 +1,96 @@
+"""From the names in DATASETS.TRAIN and DATASETS.TEST to data sets."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+from functools import partial
+from pathlib import Path
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from dw2d3d.data.cache import cached_folder
+from dw2d3d.data.coco import read_coco
+from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.kitti import read_kitti_images, read_kitti_scans
+from dw2d3d.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_KITTI_SPLITS = {
+    f"{prefix}_{split}": split
+    for prefix in ("kitti", "kitti_2d")
+    for split in ("train", "val", "trainval", "test")
+}
+_DEMO_SPLITS = {"synth_train": "train", "synth_val": "val"}
+
+
+def load_dataset(name: str, *, lidar: bool) -> Dataset:
+    """The LiDAR or image records of a catalog name, or of FORMAT:PATH[:SPLIT]."""
+    read_kitti = read_kitti_scans if lidar else read_kitti_images
+    form, _, location = name.partition(":")
+    if name in _KITTI_SPLITS:
+        root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
+        dataset = read_kitti(root / "kitti", _KITTI_SPLITS[name])
+    elif name in _DEMO_SPLITS:
+        dataset = read_kitti(_demo_streets(), _DEMO_SPLITS[name])
+    elif form == "kitti" and location:
+        dataset = read_kitti(*_path_and_split(location))
+    elif not ((form == "coco" and location) or name in DatasetCatalog):
+        close = difflib.get_close_matches(name, [*_KITTI_SPLITS, *DatasetCatalog.list()], n=1)
+        raise UserError(
+            f"there is no data set {name!r}{f' (did you mean {close[0]}?)' if close else ''}. "
+            "Give a catalog name, kitti:FOLDER[:SPLIT] or coco:FILE.json."
+        )
+    elif lidar:
+        raise UserError(f"{name} has no point clouds, which this detector needs")
+    elif name in DatasetCatalog:
+        dataset = _registered(name)
+    else:
+        dataset = read_coco(*_path_and_split(location))
+    if not dataset.records:
+        raise UserError(f"{name} has no frames")
+    logger.info("%s: %d frames", name, len(dataset.records))
+    return dataset
+
+
+def _path_and_split(location: str) -> tuple[Path, str | None]:
+    whole = Path(location).expanduser()
+    path, _, split = location.rpartition(":")
+    if not path or whole.exists() or "/" in split:  # no colon, or one that is part of the path
+        return whole, None
+    return Path(path).expanduser(), split
+
+
+def _registered(name: str) -> Dataset:
+    """A data set in Detectron2's catalog: one of its own, or one that a user registered."""
+    metadata = MetadataCatalog.get(name)
+    if metadata.get("evaluator_type") == "coco" and metadata.get("json_file"):
+        return read_coco(Path(metadata.json_file), image_root=Path(metadata.image_root))
+    records = DatasetCatalog.get(name)
+    classes = metadata.get("thing_classes")
+    if not classes:
+        raise UserError(f"{name} needs `thing_classes` in Detectron2's MetadataCatalog")
+    named = [
+        {
+            "image_id": position,
+            **record,
+            "annotations": [
+                {**annotation, "category": classes[annotation["category_id"]]}
+                for annotation in record.get("annotations", [])
+            ],
+        }
+        for position, record in enumerate(records)
+    ]
+    return Dataset(named, classes, {name: number for number, name in enumerate(classes)})
+
+
+def _demo_streets() -> Path:
+    from dw2d3d.data import synth  # Numba takes a while to import
+
+    write = partial(
+        synth.write_streets, train=300, val=80, reach=32.0, image_width=640, azimuth_step=0.4
+    )
+    code = [file.read_bytes() for file in sorted(Path(synth.__file__).parent.glob("*.py"))]
+    return cached_folder("streets", "demo", (write.keywords, code), write)

@@ -1,0 +1,96 @@
+"""Training batches and test inputs for the 2D detectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data import DatasetFromList, DatasetMapper
+from detectron2.data.detection_utils import SizeMismatchError
+
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.errors import UserError
+
+
+class ImageInputs:
+    """Each record as a model's input: read, resized and, for training, augmented."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record], *, training: bool = False) -> None:
+        self.records = DatasetFromList(records, copy=False)  # serialised, for workers to share
+        self.mapper = DatasetMapper(cfg, training)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Record:
+        record = self.records[index]
+        try:
+            return self.mapper(record)
+        except SizeMismatchError as error:
+            raise UserError(str(error)) from None
+        except OSError as error:
+            raise UserError(f"{record['file_name']}: {error}") from None
+
+
+class ImageBatches:
+    """Maps a range of positions in the run's endless sequence of samples to those samples."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+        records = _for_training(cfg, records)
+        self.inputs = ImageInputs(cfg, records, training=True)
+        self.seed, self.batch_size = cfg.SEED, cfg.SOLVER.IMS_PER_BATCH
+        # A batch of only wide or only tall images needs less padding.
+        tall = np.array([record["height"] > record["width"] for record in records])
+        if (
+            not cfg.DATALOADER.ASPECT_RATIO_GROUPING
+            or min(tall.sum(), (~tall).sum()) < self.batch_size
+        ):
+            tall[:] = False
+        self.wide = Shuffled(np.flatnonzero(~tall), seed_for(self.seed, "wide"))
+        self.tall = Shuffled(np.flatnonzero(tall), seed_for(self.seed, "tall"))
+
+    def __getitem__(self, positions: range) -> list[Record]:
+        step, offset = divmod(positions.start, self.batch_size)
+        # Tall batches are spread evenly among the wide ones, in proportion to their images.
+        before, after = (s * len(self.tall.items) // len(self.inputs) for s in (step, step + 1))
+        group, batch = (self.tall, before) if after > before else (self.wide, step - before)
+        indices = group.take(batch * self.batch_size + offset, len(positions))
+        samples = []
+        for position, index in zip(positions, indices.tolist()):
+            np.random.seed(seed_for(self.seed, "augment", position))  # Detectron2's generator
+            samples.append(self.inputs[index])
+        return samples
+
+
+def number_classes(records: list[Record], classes: Sequence[str]) -> list[Record]:
+    """Records with Detectron2's "category_id", less the objects of other classes."""
+    ids = {name: number for number, name in enumerate(classes)}
+    return [
+        {
+            **record,
+            "annotations": [
+                {**annotation, "category_id": ids[annotation["category"]]}
+                for annotation in record["annotations"]
+                if annotation["category"] in ids
+            ],
+        }
+        for record in records
+    ]
+
+
+def _for_training(cfg: CfgNode, records: list[Record]) -> list[Record]:
+    records = number_classes(records, cfg.DATASETS.CLASSES)
+    for key, field in (("MASK_ON", "segmentation"), ("KEYPOINT_ON", "keypoints")):
+        for record in records if cfg.MODEL[key] else []:
+            if any(field not in annotation for annotation in record["annotations"]):
+                raise UserError(f"MODEL.{key} is set, but {record['file_name']} has no {field}")
+    if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+        records = [r for r in records if any(not a.get("iscrowd") for a in r["annotations"])]
+        if not records:
+            raise UserError(
+                "no training image has an object of these classes; to train on them all the same, "
+                "set DATALOADER.FILTER_EMPTY_ANNOTATIONS False"
+            )
+    return records

@@ -1,0 +1,50 @@
+"""Loading in worker processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset
+
+from dw2d3d.errors import UserError
+
+
+class Loader:
+    """Yields `source[key]` for each key, in order."""
+
+    def __init__(self, source: Any, keys: Iterable[Any], workers: int, pin: bool = False) -> None:
+        self._loader = DataLoader(
+            _Catching(source),
+            batch_size=None,
+            sampler=keys,
+            num_workers=workers,
+            collate_fn=_unchanged,
+            pin_memory=pin,
+        )
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        for item in self._loader:
+            if isinstance(item, UserError):
+                raise item
+            yield item
+
+
+class _Catching(Dataset):
+    """Returns a user's error, since PyTorch would bury its message in the worker's traceback."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return self.source[key]
+        except UserError as error:
+            return error
+
+
+def _unchanged(item: Any) -> Any:
+    return item

@@ -1,0 +1,156 @@
+"""The host's share of a LiDAR batch: drawing every random choice, and copying points."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+
+from dw2d3d.data.augment import Draws
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.scan_store import ScanStore
+from dw2d3d.structures import KittiObjects
+from dw2d3d.structures.classes import per_class
+from dw2d3d.structures.kitti_objects import DONT_CARE
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+
+class ScanInputs:
+    """Each record as a model's input at test time."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.records = records
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Record:
+        record = self.records[index]
+        return {"image_id": record["image_id"], "points": torch.from_numpy(read_scan(record))}
+
+
+class _Objects(NamedTuple):
+    """All N objects of the training set, frame by frame."""
+
+    frames: np.ndarray  # (N,)
+    clouds: np.ndarray  # (N,) numbers in the ScanStore
+    boxes: np.ndarray  # (N, 7)
+    labels: np.ndarray  # (N,) −1 for other classes
+    clear: np.ndarray  # (N,) whether it is seen well enough to paste
+
+
+class SceneBatches:
+    """Maps a range of positions in the run's endless sequence of frames to their `Draws`.
+
+    All shapes are fixed when it is built, from the largest frame.
+    """
+
+    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+        classes = list(cfg.DATASETS.CLASSES)
+        self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
+        self.store = ScanStore(records)
+        self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
+        self.objects = _list_objects(records, classes, self.store)
+        self.first_object = np.searchsorted(self.objects.frames, np.arange(len(records) + 1))
+        self.sizes = self.store.sizes[self.objects.clouds]
+
+        self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
+        pastable = self.objects.clear & (self.sizes >= self.settings.PASTE_MIN_POINTS)
+        pools = [np.flatnonzero(pastable & (self.objects.labels == c)) for c in range(len(classes))]
+        self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
+
+        self.scan_room = _round_up(self.store.sizes[self.store.scans].max(), 1024)
+        self.box_room = _round_up(np.diff(self.first_object).max(), 8)
+        # Two standard deviations above the usual draw, so that few objects are left out.
+        drawn = [(count, self.sizes[pool]) for count, pool in zip(self.counts, pools) if len(pool)]
+        mean = sum(count * sizes.mean() for count, sizes in drawn)
+        variance = sum(count * sizes.var() for count, sizes in drawn)
+        self.paste_room = _round_up(mean + 2 * math.sqrt(variance), 1024)
+
+    def __getitem__(self, positions: range) -> Draws:
+        size, most_pasted = len(positions), max(sum(self.counts), 1)
+        points = np.zeros((size, self.scan_room + self.paste_room, 4), np.float32)
+        scan_sizes = np.zeros(size, np.int64)
+        owners = np.full((size, self.paste_room), -1)
+        boxes = np.zeros((size, self.box_room + most_pasted, 7), np.float32)
+        labels = np.full(boxes.shape[:2], -1)
+        moves = np.zeros((size, 3), np.float32)
+        left_out = 0
+        frames = self.frames.take(positions.start, size)
+        for row, (position, frame) in enumerate(zip(positions, frames)):
+            scan = self.store[self.store.scans[frame]]
+            points[row, : len(scan)], scan_sizes[row] = scan, len(scan)
+            own = np.arange(self.first_object[frame], self.first_object[frame + 1])
+            drawn = self._draw_objects(position, self.objects.labels[own])
+            pasted = self._that_fit(drawn)
+            left_out += len(drawn) - len(pasted)
+            for start, chosen in ((0, own), (self.box_room, pasted)):
+                boxes[row, start : start + len(chosen)] = self.objects.boxes[chosen]
+                labels[row, start : start + len(chosen)] = self.objects.labels[chosen]
+            if len(pasted):
+                owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
+                owners[row, : len(owner)] = owner
+                clouds = [self.store[cloud] for cloud in self.objects.clouds[pasted].tolist()]
+                np.concatenate(clouds, out=points[row, self.scan_room :][: len(owner)])
+            moves[row] = self._draw_move(position)
+        shuffler = np.random.default_rng(seed_for(self.seed, "points", positions.start))
+        arrays = (
+            points,
+            scan_sizes,
+            owners,
+            *np.split(boxes, [self.box_room], 1),
+            *np.split(labels, [self.box_room], 1),
+            moves,
+            shuffler.permutation(points.shape[1]),
+            np.array([left_out]),
+        )
+        return Draws(*(torch.from_numpy(np.ascontiguousarray(array)) for array in arrays))
+
+    def _draw_objects(self, position: int, own_labels: np.ndarray) -> np.ndarray:
+        """Objects that would bring each class up to its count."""
+        return np.concatenate(
+            [
+                pool.take(position * count, min(count - (own_labels == c).sum(), len(pool.items)))
+                for c, (pool, count) in enumerate(zip(self.pools, self.counts))
+            ]
+        )
+
+    def _that_fit(self, drawn: np.ndarray) -> np.ndarray:
+        """The objects, less the largest if their points overflow."""
+        by_size = self.sizes[drawn].argsort(kind="stable")
+        return drawn[np.sort(by_size[self.sizes[drawn[by_size]].cumsum() <= self.paste_room])]
+
+    def _draw_move(self, position: int) -> tuple[float, float, float]:
+        random = np.random.default_rng(seed_for(self.seed, "move", position))
+        mirror = -1.0 if random.random() < self.settings.FLIP_PROBABILITY else 1.0
+        turn = random.uniform(-self.settings.MAX_TURN, self.settings.MAX_TURN)
+        return mirror, turn, 1 + random.uniform(-1, 1) * self.settings.MAX_SCALING
+
+
+def _list_objects(records: list[Record], classes: list[str], store: ScanStore) -> _Objects:
+    ids = {name: number for number, name in enumerate(classes)}
+    parts = []
+    for frame, record in enumerate(records):
+        rows = np.flatnonzero(record["objects"].names != DONT_CARE)
+        objects = record["objects"][rows]
+        labels = np.array([ids.get(name, -1) for name in objects.names], dtype=np.int64)
+        clouds = store.scans[frame] + 1 + rows
+        frames = np.full(len(rows), frame)
+        parts.append((frames, clouds, record["boxes"][rows], labels, _meets_hard_level(objects)))
+    return _Objects(*map(np.concatenate, zip(*parts)))
+
+
+def _meets_hard_level(objects: KittiObjects) -> np.ndarray:
+    height = objects.boxes_2d[:, 3] - objects.boxes_2d[:, 1]
+    return (height > 25) & (objects.occlusion <= 2) & (objects.truncation <= 0.5)
+
+
+def _round_up(value: float, multiple: int) -> int:
+    """Round sizes let similar data sets share a compiled step."""
+    return max(math.ceil(value / multiple), 1) * multiple

@@ -1,0 +1,149 @@
+"""COCO's metrics, for any image records."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.evaluation.coco_evaluation import instances_to_coco_json
+from detectron2.evaluation.fast_eval_api import COCOeval_opt
+from detectron2.structures import BoxMode
+from detectron2.utils import comm
+from pycocotools.coco import COCO
+from tabulate import tabulate
+
+logger = logging.getLogger(__name__)
+
+Entry = dict[str, Any]
+
+_BOX_FIGURES = "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl".split()  # noqa: SIM905
+_KEYPOINT_FIGURES = "AP AP50 AP75 APm APl AR AR50 AR75 ARm ARl".split()  # noqa: SIM905
+_FIELDS = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
+
+
+class CocoEvaluator(DatasetEvaluator):
+    """Scores a model on image records, and writes its detections in COCO's result format.
+
+    Args:
+        classes: the model's. Objects count by name, and those of other classes not at all.
+        class_ids: the data set's own id of each class, for the result file.
+    """
+
+    def __init__(
+        self,
+        records: Sequence[Entry],
+        classes: Sequence[str],
+        class_ids: Mapping[str, int],
+        output_dir: Path,
+    ) -> None:
+        self.records, self.classes, self.class_ids = records, classes, class_ids
+        self.output_dir = output_dir
+        self.reset()
+
+    def reset(self) -> None:
+        self._detections: list[Entry] = []
+
+    def process(self, inputs: list[Entry], outputs: list[Entry]) -> None:
+        for image, output in zip(inputs, outputs):
+            instances = output["instances"].to("cpu")
+            self._detections += instances_to_coco_json(instances, image["image_id"])
+
+    def evaluate(self) -> dict[str, float]:
+        gathered = comm.gather(self._detections)
+        if not comm.is_main_process():
+            return {}
+        detections = [detection for part in gathered for detection in part]
+        ids = [self.class_ids.get(name) for name in self.classes]
+        listed = [{**d, "category_id": ids[d["category_id"]]} for d in detections]
+        self.output_dir.mkdir(parents=True, exist_ok=True)
+        text = json.dumps([d for d in listed if d["category_id"] is not None])
+        (self.output_dir / "coco_instances_results.json").write_text(text)
+
+        metrics = evaluate_coco(self.records, detections, self.classes)
+        rows = [(key, value) for key, value in metrics.items() if key.count("/") == 1]
+        if rows:
+            logger.info("COCO metrics, in percent:\n%s", tabulate(rows, floatfmt=".2f"))
+        return metrics
+
+
+def evaluate_coco(
+    records: Sequence[Entry], detections: Sequence[Entry], classes: Sequence[str]
+) -> dict[str, float]:
+    """Percentages such as "bbox/AP50" and "bbox/CLASS/AP", less those that no object defines.
+
+    `detections` are in COCO's result format, with positions in `classes` as category ids.
+    """
+    # pycocotools is safe only with ids from 1. It breaks ties between scores by image id.
+    records = sorted(records, key=lambda r: (isinstance(r["image_id"], str), r["image_id"]))
+    numbers = {record["image_id"]: number for number, record in enumerate(records, 1)}
+    images = [
+        {"id": numbers[r["image_id"]], "height": r["height"], "width": r["width"]} for r in records
+    ]
+    truth = [entry for r in records for entry in _truth(r, numbers[r["image_id"]], classes)]
+    found = [{**d, "image_id": numbers[d["image_id"]]} for d in detections]
+    metrics: dict[str, float] = {}
+    for task, field in _FIELDS.items():
+        predicted = task == "bbox" or (found and field in found[0])
+        if not truth or not predicted or any(field not in entry for entry in truth):
+            continue
+        with contextlib.redirect_stdout(io.StringIO()):
+            coco_truth = _coco(images, truth, classes)
+            entries = [
+                {key: d[key] for key in ("image_id", "category_id", "score", field)} for d in found
+            ]
+            coco_found = coco_truth.loadRes(entries) if found else _coco(images, [], classes)
+            scorer = COCOeval_opt(coco_truth, coco_found, task)
+            scorer.evaluate()
+            scorer.accumulate()
+            scorer.summarize()
+        names = _KEYPOINT_FIGURES if task == "keypoints" else _BOX_FIGURES
+        figures = dict(zip(names, scorer.stats))
+        precision = scorer.eval["precision"][..., 0, -1]  # (IoUs, recalls, classes)
+        for name, curves in zip(classes, np.moveaxis(precision, 2, 0)):
+            for figure, chosen in (("AP", curves), ("AP50", curves[0]), ("AP75", curves[5])):
+                figures[f"{name}/{figure}"] = chosen.mean()
+        metrics.update({f"{task}/{k}": 100 * float(v) for k, v in figures.items() if v >= 0})
+    return metrics
+
+
+def _truth(record: Entry, image: int, classes: Sequence[str]) -> list[Entry]:
+    annotations = [a for a in record["annotations"] if a["category"] in classes]
+    annotations += [
+        {"category": name, "bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "iscrowd": 1}
+        for box in record.get("ignored_boxes", [])
+        for name in classes
+    ]
+    entries = []
+    for annotation in annotations:
+        box = annotation["bbox"]
+        box = list(BoxMode.convert(list(box), annotation["bbox_mode"], BoxMode.XYWH_ABS))
+        entry: Entry = {"image_id": image, "category_id": classes.index(annotation["category"])}
+        entry.update(bbox=box, area=annotation.get("area", box[2] * box[3]))
+        entry["iscrowd"] = annotation.get("iscrowd", 0)
+        if annotation.get("segmentation"):
+            entry["segmentation"] = annotation["segmentation"]
+        if "keypoints" in annotation:
+            keypoints = np.reshape(annotation["keypoints"], (-1, 3)) - (0.5, 0.5, 0)
+            entry["keypoints"] = keypoints.ravel().tolist()
+            entry["num_keypoints"] = int((keypoints[:, 2] > 0).sum())
+        entries.append(entry)
+    return entries
+
+
+def _coco(images: list[Entry], entries: list[Entry], classes: Sequence[str]) -> COCO:
+    coco = COCO()
+    coco.dataset = {
+        "info": {},
+        "images": images,
+        "categories": [{"id": number, "name": name} for number, name in enumerate(classes)],
+        "annotations": [{**entry, "id": number} for number, entry in enumerate(entries, 1)],
+    }
+    coco.createIndex()
+    return coco
