@@ -1,0 +1,15 @@
+_BASE_: base/kitti.yaml
+MODEL:
+  META_ARCHITECTURE: PointPillars
+  POINT_RANGE: [0, -39.68, -3, 69.12, 39.68, 1]
+  PILLARS: {SIZE: 0.16, WIDTH: 64}
+  BEV: {WIDTHS: [64, 128, 256], DEPTHS: [4, 6, 6], STRIDES: [2, 2, 2], UP_WIDTH: 128}
+INPUT:
+  LIDAR:
+    PASTE_COUNT: 15
+SOLVER:
+  # MMDetection3D's 160 passes over 3,712 frames. Its rate of 0.001 is for 48 frames a batch;
+  # ours is scaled by the square root for one GPU's 8.
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.0004
+  MAX_ITER: 74240

@@ -1,0 +1,62 @@
+"""Train or evaluate a detector."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+from dw2d3d.errors import MissingData, UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", required=True, help="a YAML file, or a shipped config such as fcos_dw")
+    add("--demo", action="store_true", help="generated data, a small model and a short schedule")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--resume", action="store_true", help="go on from OUTPUT_DIR's last checkpoint")
+    mode("--overwrite", action="store_true", help="replace the run in OUTPUT_DIR")
+    add("--eval-only", action="store_true", help="score MODEL.WEIGHTS, or the last checkpoint")
+    add("--num-gpus", type=int, default=1, metavar="N", help="GPUs to share each batch")
+    add("overrides", nargs="*", metavar="KEY VALUE", help="config keys to set")
+
+
+def run(args: argparse.Namespace) -> None:
+    require_detectron2()
+    import torch
+    from detectron2.engine import launch
+
+    if args.num_gpus > max(torch.cuda.device_count(), 1):
+        raise UserError(f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()}")
+    launch(_run_process, args.num_gpus, dist_url="auto", args=(args,))
+
+
+def require_detectron2() -> None:
+    if find_spec("detectron2") is None:
+        raise UserError(
+            "training needs Detectron2, which is not on PyPI. Install it with\n"
+            "  conda install -c conda-forge detectron2\n"
+            "or build it from https://github.com/facebookresearch/detectron2"
+        )
+
+
+def _run_process(args: argparse.Namespace) -> None:
+    from dw2d3d import engine
+    from dw2d3d.config import load_config
+    from dw2d3d.engine.logs import logging_to
+
+    cfg = load_config(args.config_file, args.overrides, demo=args.demo)
+    try:
+        with logging_to(None):
+            if args.eval_only:
+                engine.evaluate(cfg)
+            else:
+                engine.train(cfg, resume=args.resume, overwrite=args.overwrite)
+    except MissingData as error:
+        program = "python train_net.py" if Path("train_net.py").exists() else "dw2d3d train"
+        raise UserError(
+            f"{error}\nCatalog names are looked up under $DETECTRON2_DATASETS, by default "
+            "./datasets. To try the detector on generated data:\n"
+            f"  {program} --config-file {shlex.quote(args.config_file)} --demo"
+        ) from None

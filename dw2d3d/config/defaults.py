@@ -1,0 +1,79 @@
+"""The keys that we add to Detectron2's. docs/configuration.md describes them."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from detectron2.config import CfgNode
+
+import dw2d3d.modeling.build  # noqa: F401  (registers the names that configs use)
+
+# Each takes one value like this for all classes, or a mapping of them by class name.
+PER_CLASS_KEYS = {
+    "MODEL.DW.IOU_THRESHOLD": 0.5,
+    "MODEL.ANCHOR_HEAD.SIZE": (3.9, 1.6, 1.56),
+    "MODEL.ANCHOR_HEAD.Z": -1.0,
+    "MODEL.ANCHOR_HEAD.NEGATIVE_IOU": 0.45,
+    "MODEL.ANCHOR_HEAD.POSITIVE_IOU": 0.6,
+    "INPUT.LIDAR.PASTE_COUNT": 0,
+}
+
+
+def add_dw_config(cfg: CfgNode) -> None:
+    """Add our keys to a Detectron2 config, and register our detectors."""
+    model = cfg.MODEL
+    model.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+    model.DW = CfgNode()
+    model.DW.ENABLED = False
+    model.DW.WEIGHTING = "dw"
+    model.DW.ALPHA = 1.0
+    model.DW.BETA = 1.0
+    model.DW.NORMALIZE = True
+    model.DW.IOU_BACKEND = "exact"
+
+    model.FCOS = CfgNode()
+    model.FCOS.NUM_CLASSES = 80
+    model.FCOS.IN_FEATURES = ("p3", "p4", "p5", "p6", "p7")
+    model.FCOS.NUM_CONVS = 4
+    model.FCOS.NORM = "GN"
+    model.FCOS.SCORE_THRESH_TEST = 0.2
+    model.FCOS.NMS_THRESH_TEST = 0.6
+
+    model.POINT_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
+
+    model.PILLARS = CfgNode()
+    model.PILLARS.SIZE = 0.16
+    model.PILLARS.WIDTH = 64
+    model.PILLARS.MAX_POINTS = 32
+    model.PILLARS.MAX_PILLARS_TRAIN = 16000
+    model.PILLARS.MAX_PILLARS_TEST = 40000
+
+    model.BEV = CfgNode()
+    model.BEV.WIDTHS = (64, 128, 256)
+    model.BEV.DEPTHS = (4, 6, 6)
+    model.BEV.STRIDES = (2, 2, 2)
+    model.BEV.UP_WIDTH = 128
+
+    model.ANCHOR_HEAD = CfgNode()
+    model.ANCHOR_HEAD.TOPK_CANDIDATES_TEST = 100
+    model.ANCHOR_HEAD.SCORE_THRESH_TEST = 0.1
+    model.ANCHOR_HEAD.NMS_THRESH_TEST = 0.01
+
+    cfg.INPUT.LIDAR = CfgNode()
+    cfg.INPUT.LIDAR.PASTE_MIN_POINTS = 5
+    cfg.INPUT.LIDAR.FLIP_PROBABILITY = 0.5
+    cfg.INPUT.LIDAR.MAX_TURN = math.pi / 4
+    cfg.INPUT.LIDAR.MAX_SCALING = 0.05
+
+    cfg.DATASETS.CLASSES = ()
+
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    cfg.SOLVER.BETAS = (0.9, 0.999)
+    cfg.SOLVER.ACCUMULATE = 1
+    cfg.SOLVER.COMPILE = True
+
+    for key, value in PER_CLASS_KEYS.items():
+        root, group, name = key.split(".")
+        cfg[root][group][name] = value

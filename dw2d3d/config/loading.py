@@ -1,0 +1,82 @@
+"""From a YAML file and overrides to a config."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from dw2d3d.config.checks import check_config
+from dw2d3d.config.defaults import add_dw_config
+from dw2d3d.config.values import flatten, set_key
+from dw2d3d.errors import UserError
+
+# configs/ and projects/ are inside an installed package, and beside it in a clone.
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+
+
+def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool = False) -> CfgNode:
+    """The defaults, then a file or a shipped config's name, its demo form, and KEY VALUE pairs."""
+    path = _find(Path(file))
+    cfg = get_cfg()
+    add_dw_config(cfg)
+    cfg.OUTPUT_DIR = f"output/{path.stem}"
+    _merge_file(cfg, path)
+    if demo:
+        detector = cfg.MODEL.META_ARCHITECTURE.removeprefix("DW")
+        overlay = SHIPPED / "configs" / "demo" / f"{detector.lower()}.yaml"
+        if not overlay.is_file():
+            raise UserError(f"{detector} has no demo form")
+        _merge_file(cfg, overlay)
+        cfg.OUTPUT_DIR += "_demo"
+    if len(overrides) % 2:
+        raise UserError(f"overrides are KEY VALUE pairs, but found: {' '.join(overrides)}")
+    for key, value in zip(overrides[::2], overrides[1::2]):
+        set_key(cfg, key, value)
+    check_config(cfg)
+    return cfg
+
+
+def _find(path: Path) -> Path:
+    if path.is_file():
+        return path
+    shipped = {
+        file.stem: file
+        for folder in ("configs", "projects")
+        for file in sorted((SHIPPED / folder).glob("*.yaml"))
+    }
+    name = path.name.removesuffix(".yaml")
+    if name in shipped and str(path.parent) in (".", shipped[name].parent.name):
+        return shipped[name]
+    raise UserError(f"there is no config file {path}. The shipped ones are {', '.join(shipped)}.")
+
+
+def _merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> None:
+    """Detectron2's `_BASE_` files, but safely, and a mapping by class may replace a number."""
+    if path.resolve() in children:
+        raise UserError(f"{path} is its own _BASE_")
+    try:
+        tree = yaml.safe_load(path.read_bytes())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        is_code = isinstance(error, yaml.constructor.ConstructorError)
+        hint = ". Configs cannot run Python: write the values out." * is_code
+        raise UserError(f"{path}, line {line}: {error.problem}{hint}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path}: {error}") from None
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} holds no config keys")
+    bases = tree.pop("_BASE_", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        base = path.parent / Path(str(base)).expanduser()
+        if not base.is_file():
+            raise UserError(f"{path}: its _BASE_, {base}, is missing")
+        _merge_file(cfg, base, (*children, path.resolve()))
+    for key, value in flatten(tree):
+        try:
+            set_key(cfg, key, value)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None

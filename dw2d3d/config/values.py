@@ -1,0 +1,121 @@
+"""Setting one key from a value as people type it, which yacs alone would often refuse."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode
+
+from dw2d3d.config.defaults import PER_CLASS_KEYS
+from dw2d3d.errors import UserError
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
+
+
+def set_key(cfg: CfgNode, key: str, value: Any) -> None:
+    """Set a dotted key, converting the value to the type that the key has."""
+    owner = next((name for name in PER_CLASS_KEYS if key.startswith(f"{name}.")), key)
+    known = dict(flatten(cfg))
+    if owner not in known:
+        if any(name.startswith(f"{key}.") for name in known):
+            raise UserError(f"{key} is a group of keys, and cannot take the value {value!r}")
+        close = difflib.get_close_matches(key.upper(), known, n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        raise UserError(f"there is no config key {key}{hint}")
+    if owner != key:  # one class's entry, as in MODEL.DW.IOU_THRESHOLD.Car
+        others = known[owner]
+        if not isinstance(others, Mapping):
+            others = dict.fromkeys(cfg.DATASETS.CLASSES, others)
+        value = {**others, key[len(owner) + 1 :]: value}
+    try:
+        if owner in PER_CLASS_KEYS:
+            value = _by_class(value, PER_CLASS_KEYS[owner])
+        else:
+            value = _like(value, known[owner])
+    except ValueError as error:
+        raise UserError(f"{key}: {error}") from None
+    *groups, name = owner.split(".")
+    reduce(getitem, groups, cfg)[name] = value
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values. A mapping by class name is one value."""
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key not in PER_CLASS_KEYS:
+            yield from flatten(value, f"{key}.")
+        else:
+            yield key, value
+
+
+def _by_class(value: Any, example: Any) -> Any:
+    value = _literal(value)
+    if not isinstance(value, Mapping):
+        return _like(value, example)
+    return CfgNode({str(name): _like(entry, example) for name, entry in value.items()})
+
+
+def _like(value: Any, example: Any) -> Any:
+    """The value as the type of the example."""
+    if isinstance(example, bool):
+        if str(value).lower() not in _TRUTHS:
+            raise ValueError(f"expected True or False, not {value!r}")
+        return _TRUTHS[str(value).lower()]
+    if isinstance(example, (int, float)):
+        return _number(value, whole=isinstance(example, int))
+    if isinstance(example, str):
+        if isinstance(value, (Mapping, list, tuple)):
+            raise ValueError(f"expected text, not {value!r}")
+        return "" if value is None else str(value)
+    if isinstance(example, (list, tuple)):
+        return type(example)(_items(value, example))
+    return _literal(value)
+
+
+def _number(value: Any, whole: bool) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if math.isnan(number) or (whole and not number.is_integer()):
+        raise ValueError(f"expected a {'whole ' * whole}number, not {value!r}")
+    return int(number) if whole else number
+
+
+def _items(value: Any, example: list[Any] | tuple[Any, ...]) -> list[Any]:
+    """The items of `(1, 2)`, `[a, b]`, `a,b` or a bare `a`."""
+    if isinstance(value, str):
+        text = value.strip()
+        value = _literal(text) if text.startswith(("(", "[")) else text
+    if isinstance(value, str):
+        inner = value[1:-1] if value.startswith("(") and value.endswith(")") else value
+        value = [word.strip() for word in inner.split(",") if word.strip()]
+    if not isinstance(value, (list, tuple)):
+        value = [] if value is None else [value]
+    if not example:
+        return list(value)
+    if isinstance(example[0], (list, tuple)):  # anchor sizes and the like: any numbers will do
+        return [[_literal(item) for item in _items(row, ())] for row in value]
+    return [_like(item, example[0]) for item in value]
+
+
+def _literal(value: Any) -> Any:
+    """Text as the Python or YAML literal that it spells, if it spells one."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        pass
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError:
+        raise ValueError(f"cannot read {value!r}") from None

@@ -1,0 +1,88 @@
+"""Saving checkpoints, and putting weights into a model."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
+from torch import nn
+
+from dw2d3d.engine.files import replacing, write_text
+from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION
+from dw2d3d.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpointer(DetectionCheckpointer):
+    """Writes versioned checkpoints atomically, with the config and the class names."""
+
+    def __init__(self, model: nn.Module, cfg: CfgNode, **checkpointables: Any) -> None:
+        super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
+        self.cfg = cfg
+
+    def save(self, name: str, **extras: Any) -> None:
+        checkpoint = {
+            FORMAT_KEY: FORMAT_VERSION,
+            "config": self.cfg.dump(),
+            "classes": list(self.cfg.DATASETS.CLASSES),
+            "model": self.model.state_dict(),
+            **{key: part.state_dict() for key, part in self.checkpointables.items()},
+            **extras,
+        }
+        path = Path(self.save_dir) / f"{name}.pth"
+        logger.info("Saving %s", path)
+        try:
+            with replacing(path) as file:
+                torch.save(checkpoint, file)
+        except RuntimeError as error:  # how PyTorch reports a full disk
+            raise OSError(f"cannot write {path}: {error.__context__ or error}") from None
+        write_text(path.with_name("last_checkpoint"), path.name)
+
+    def restore(self, checkpoint: dict[str, Any], source: str, *, whole: bool) -> None:
+        """Load what `read_weights` returned. With `whole`, every weight must be there and fit."""
+        weights = checkpoint["model"]
+        if checkpoint.get("backbone_only"):
+            weights = self._place_backbone(weights, source)
+        try:
+            unfit = self._load_model({**checkpoint, "model": weights.copy()})
+        except (ValueError, AttributeError):
+            raise UserError(f"{source} holds no named weights") from None
+        if whole and (unfit.incorrect_shapes or unfit.missing_keys or unfit.unexpected_keys):
+            reshaped = [f"{k} is {was}, not {now}" for k, was, now in unfit.incorrect_shapes]
+            missing = set(unfit.missing_keys) - {k for k, _, _ in unfit.incorrect_shapes}
+            faults = reshaped + [f"{k} is missing" for k in sorted(missing)]
+            faults += [f"{k} is not in the model" for k in unfit.unexpected_keys]
+            raise UserError(f"{source} does not fit this config: {_some(faults)}")
+        if len(unfit.missing_keys) >= len(self.model.state_dict()):
+            raise UserError(f"{source} holds no weight that fits this model")
+        if not checkpoint.get("backbone_only"):  # there, the rest is meant to be missing
+            self._log_incompatible_keys(unfit)
+        logger.info("Loaded %s", source)
+
+    def _place_backbone(self, weights: dict[str, Any], source: str) -> dict[str, Any]:
+        """A ResNet's weights under the model's full names. They must fill its ResNet."""
+        placed, faults = {}, []
+        for name, own in self.model.state_dict().items():
+            parts = name.split(".")
+            start = next((i for i, part in enumerate(parts) if part in _RESNET_STAGES), None)
+            if start is None or parts[-1] == "num_batches_tracked" or "conv2_offset" in parts:
+                continue
+            tensor = weights.get(".".join(parts[start:]))
+            if tensor is None or tensor.shape != own.shape:
+                faults.append(name)
+            placed[name] = tensor
+        if faults:
+            raise UserError(f"{source} is not the ResNet of this config, at {_some(faults)}")
+        return placed
+
+
+_RESNET_STAGES = ("stem", "res2", "res3", "res4", "res5")
+
+
+def _some(faults: list[str]) -> str:
+    return "; ".join(faults[:4]) + (f"; and {len(faults) - 4} more" if len(faults) > 4 else "")

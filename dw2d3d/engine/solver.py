@@ -1,0 +1,131 @@
+"""The optimiser and its schedule."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver import get_default_optimizer_params
+from detectron2.utils import comm
+from torch import Tensor, distributed, nn
+
+_CYCLE_RISE, _CYCLE_PEAK, _CYCLE_END, _CYCLE_BETA_DIP = 0.4, 10.0, 1e-4, 0.1
+
+
+class Solver:
+    """Turns accumulated gradients into one update, reading nothing back from the device."""
+
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+        self.settings = solver = cfg.SOLVER
+        groups = get_default_optimizer_params(
+            model,
+            base_lr=solver.BASE_LR,
+            weight_decay=solver.WEIGHT_DECAY,
+            weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+            bias_lr_factor=solver.BIAS_LR_FACTOR,
+            weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+        )
+        self.parameters = [parameter for group in groups for parameter in group["params"]]
+        self.base_rates = [group["lr"] for group in groups]
+        self.gradients = _share_gradient_buffer(self.parameters)
+        self.optimizer: Any
+        if solver.OPTIMIZER == "AdamW":
+            self.optimizer = torch.optim.AdamW(groups, betas=solver.BETAS, fused=True)
+        else:
+            self.optimizer = torch.optim.SGD(
+                groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True
+            )
+            # Left to itself, a skipped first step would leave these uninitialised.
+            for parameter in self.parameters if solver.MOMENTUM else []:
+                self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+    @torch.no_grad()
+    def update(self, step: int, loss: Tensor) -> Tensor:
+        """Apply and clear the gradients, and return their norm.
+
+        If that or the loss is not finite, on any process, the weights stay as they are.
+        """
+        for group, base in zip(self.optimizer.param_groups, self.base_rates):
+            group["lr"] = base * rate_factor(self.settings, step)
+            if "betas" in group:
+                group["betas"] = (first_beta(self.settings, step), self.settings.BETAS[1])
+        self.gradients[0] += 0 * loss  # NaN if the loss is not finite, which the sum then spreads
+        if comm.get_world_size() > 1:
+            distributed.all_reduce(self.gradients.div_(comm.get_world_size()))
+        norm = self.gradients.square().sum().sqrt()
+        self._clip(norm)
+        # A fused optimiser skips the step if this is 1, as it does for a GradScaler.
+        self.optimizer.found_inf = (~norm.isfinite()).float()
+        self.optimizer.step()
+        self.gradients.zero_()
+        return norm
+
+    def _clip(self, norm: Tensor) -> None:
+        clip = self.settings.CLIP_GRADIENTS
+        if not clip.ENABLED:
+            return
+        if clip.CLIP_TYPE == "value":
+            self.gradients.clamp_(-clip.CLIP_VALUE, clip.CLIP_VALUE)
+        elif clip.CLIP_TYPE == "norm":
+            for parameter in self.parameters:
+                nn.utils.clip_grad_norm_(parameter, clip.CLIP_VALUE, clip.NORM_TYPE)
+        else:
+            size = norm if clip.NORM_TYPE == 2 else self.gradients.norm(clip.NORM_TYPE)
+            self.gradients.mul_((clip.CLIP_VALUE / (size + 1e-6)).clamp(max=1))
+
+    def state_dict(self) -> dict[int, Any]:
+        """The moments alone. Rates follow from the config and the step."""
+        return self.optimizer.state_dict()["state"]
+
+    def load_state_dict(self, state: dict[int, Any]) -> None:
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+
+
+def rate_factor(solver: CfgNode, step: int) -> float:
+    """The learning rate at a step, as a multiple of BASE_LR."""
+
+    def unwarmed(at: int) -> float:
+        progress = min(at / solver.MAX_ITER, 1)
+        if solver.LR_SCHEDULER_NAME == "Cyclic":
+            return _cycle(progress, 1, _CYCLE_PEAK, _CYCLE_END)
+        if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
+            return _ease(1, solver.get("BASE_LR_END", 0) / (solver.BASE_LR or 1), progress)
+        return solver.GAMMA ** bisect_right(sorted(solver.STEPS), at)
+
+    if step >= solver.WARMUP_ITERS:
+        return unwarmed(step)
+    done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
+    return (1 - done) * solver.WARMUP_FACTOR + done * unwarmed(solver.WARMUP_ITERS)
+
+
+def first_beta(solver: CfgNode, step: int) -> float:
+    """AdamW's β₁, which dips while a cyclic rate peaks."""
+    beta = solver.BETAS[0]
+    if solver.LR_SCHEDULER_NAME != "Cyclic":
+        return beta
+    return _cycle(step / solver.MAX_ITER, beta, max(beta - _CYCLE_BETA_DIP, 0), beta)
+
+
+def _cycle(progress: float, start: float, middle: float, end: float) -> float:
+    if progress < _CYCLE_RISE:
+        return _ease(start, middle, progress / _CYCLE_RISE)
+    return _ease(middle, end, (progress - _CYCLE_RISE) / (1 - _CYCLE_RISE))
+
+
+def _ease(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _share_gradient_buffer(parameters: list[Tensor]) -> Tensor:
+    """Make all gradients views of one vector, so that one kernel sums, clips or clears them.
+
+    They also keep their addresses, as a CUDA graph needs.
+    """
+    sizes = [-(-parameter.numel() // 16) * 16 for parameter in parameters]  # keeps each aligned
+    buffer = parameters[0].new_zeros(sum(sizes))
+    for parameter, part in zip(parameters, buffer.split(sizes)):
+        parameter.grad = part.as_strided(parameter.shape, parameter.stride())
+    return buffer

@@ -1,0 +1,48 @@
+"""Scoring a model on its test sets."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from detectron2.data.samplers import InferenceSampler
+from detectron2.evaluation import inference_on_dataset
+from detectron2.utils import comm
+from torch import nn
+from torch.utils.data import BatchSampler
+
+from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.loading import Loader
+from dw2d3d.engine.domains import Domain
+from dw2d3d.engine.files import write_text
+from dw2d3d.engine.trainer import Results
+
+
+def test(
+    model: nn.Module, domain: Domain, datasets: Mapping[str, Dataset], folder: Path
+) -> Results:
+    """Metrics by data set, in float32, which also go to the folder with the detections."""
+    results = {}
+    for number, (name, dataset) in enumerate(datasets.items()):
+        inputs = _InBatches(domain.test_inputs(dataset.records))
+        share = InferenceSampler(len(dataset.records))
+        keys = list(BatchSampler(share, domain.test_batch_size, drop_last=False))
+        loader = Loader(inputs, keys, domain.cfg.DATALOADER.NUM_WORKERS)
+        detections = folder / "inference"
+        if len(datasets) > 1:
+            detections /= f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}"
+        results[name] = inference_on_dataset(model, loader, domain.evaluator(dataset, detections))
+    if comm.is_main_process():
+        write_text(folder / "results.json", json.dumps(results, indent=1) + "\n")
+    return results
+
+
+class _InBatches:
+    def __init__(self, inputs: Any) -> None:
+        self.inputs = inputs
+
+    def __getitem__(self, indices: list[int]) -> list[Any]:
+        return [self.inputs[index] for index in indices]

@@ -1,0 +1,175 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from statistics import fmean
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import TrainerBase, default_writers, hooks
+from detectron2.utils import comm
+from torch import Tensor, nn
+
+from dw2d3d.core import Weighting
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.loading import Loader
+from dw2d3d.data.order import seed_for
+from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.domains import Domain
+from dw2d3d.engine.solver import Solver, rate_factor
+from dw2d3d.engine.step import Report, build_pass
+from dw2d3d.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_READ_PERIOD = 20
+_ADVICE = "Earlier checkpoints are kept; try a lower SOLVER.BASE_LR."
+
+Results = dict[str, dict[str, float]]  # metrics by data set
+
+
+class Trainer(TrainerBase):
+    """Trains a model. Every random choice is a function of the seed, the step and the rank.
+
+    Unlike Detectron2's own step, this one leaves losses on the device and reads them every 20
+    steps, and before a checkpoint or an evaluation.
+    """
+
+    def __init__(
+        self,
+        cfg: CfgNode,
+        model: nn.Module,
+        domain: Domain,
+        records: list[Record],
+        test: Callable[[], Results],
+    ) -> None:
+        super().__init__()
+        self.cfg, self.model, self.test = cfg, model.train(), test
+        self.pins = domain.fixed_shapes and cfg.MODEL.DEVICE != "cpu"
+        self.batches = domain.training_batches(records)
+        self.solver = Solver(cfg, model)
+        self.run_pass = build_pass(cfg, model, domain)
+        self.weightings = [part for part in model.modules() if isinstance(part, Weighting)]
+        self.unread: list[tuple[int, Report]] = []
+        self.results: Results | None = None
+
+    def train(self) -> Results:
+        """Train from `start_iter` to the end, and return the last evaluation."""
+        cfg = self.cfg
+        if self.start_iter >= cfg.SOLVER.MAX_ITER:
+            logger.info("The run has already done its %d steps", self.start_iter)
+            return self.test()
+        main = comm.is_main_process()
+        saver = Checkpointer(self.model, cfg, trainer=self)
+        writers = default_writers(cfg.OUTPUT_DIR, cfg.SOLVER.MAX_ITER) if main else []
+        self.register_hooks(
+            [
+                hooks.PeriodicCheckpointer(saver, cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
+                hooks.CallbackHook(after_step=lambda _: self._evaluate_if_due()),
+                hooks.PeriodicWriter(writers, period=_READ_PERIOD),
+            ]
+        )
+        shares = _shares(cfg.SOLVER, self.start_iter)
+        self.loader = iter(Loader(self.batches, shares, cfg.DATALOADER.NUM_WORKERS, self.pins))
+        logger.info("Training in %s", "bf16 mixed precision" if self.run_pass.bf16 else "float32")
+        super().train(self.start_iter, cfg.SOLVER.MAX_ITER)
+        assert self.results is not None
+        return self.results
+
+    def run_step(self) -> None:
+        if not self.unread:
+            self.unread_since = time.perf_counter()
+        for weighting in self.weightings:
+            weighting.progress.fill_(self.iter / self.max_iter)
+        reports = []
+        for part in range(self.cfg.SOLVER.ACCUMULATE):
+            start = time.perf_counter()
+            batch = next(self.loader)
+            waited = {"data_time": time.perf_counter() - start}
+            # R-CNNs sample their anchors and RoIs from PyTorch's generator.
+            torch.manual_seed(seed_for(self.cfg.SEED, "step", self.iter, part, comm.get_rank()))
+            try:
+                report = self.run_pass(batch)
+            except FloatingPointError as error:  # Detectron2's RPN checks its own proposals
+                raise UserError(f"step {self.iter}: {error} {_ADVICE}") from None
+            reports.append(report._replace(numbers={**report.numbers, **waited}))
+        loss = torch.stack([report.values[0] for report in reports]).sum()
+        norm = self.solver.update(self.iter, loss)
+        reports.append(Report(["grad_norm"], norm[None], {}))
+        self.unread += [(self.iter, report) for report in reports]
+        if self._is_due(_READ_PERIOD, self.cfg.SOLVER.CHECKPOINT_PERIOD, self.cfg.TEST.EVAL_PERIOD):
+            self._read_reports()
+
+    def _read_reports(self) -> None:
+        """Log the waiting steps, each averaged over its passes on all processes."""
+        values = iter(torch.cat([report.values for _, report in self.unread]).tolist())
+        rows = [(step, {**dict(zip(r.names, values)), **r.numbers}) for step, r in self.unread]
+        self.unread = []
+        steps: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for rows_of_process in comm.all_gather(rows):
+            for step, row in rows_of_process:
+                for name, value in row.items():
+                    steps[step][name].append(value)
+        seconds = (time.perf_counter() - self.unread_since) / len(steps)
+        solver = self.cfg.SOLVER
+        for step, columns in steps.items():
+            _check_finite(step, columns)
+            self.storage.iter = step
+            scalars = {k: (max if "max_" in k else fmean)(v) for k, v in columns.items()}
+            rate = solver.IMS_PER_BATCH / seconds
+            self.storage.put_scalars(**scalars, time=seconds, frames_per_second=rate)
+        rate = solver.BASE_LR * rate_factor(solver, self.iter)
+        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+
+    def _evaluate_if_due(self) -> None:
+        if not self._is_due(self.cfg.TEST.EVAL_PERIOD):
+            return
+        self.results = self.test()
+        for dataset, metrics in self.results.items():
+            prefix = f"{dataset}/" if len(self.results) > 1 else ""
+            for name, value in metrics.items():
+                self.storage.put_scalar(prefix + name, value, smoothing_hint=False)
+
+    def _is_due(self, *periods: int) -> bool:
+        done = self.iter + 1
+        return done == self.max_iter or any(period > 0 and done % period == 0 for period in periods)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "solver": self.solver.state_dict(),
+            "normalizers": self._normalizers(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.start_iter = self.iter + 1
+        self.solver.load_state_dict(state["solver"])
+        for name, normalizer in self._normalizers().items():
+            normalizer.copy_(state["normalizers"][name])
+
+    def _normalizers(self) -> dict[str, Tensor]:
+        """The dense detectors' running loss normalisers, which are not among their weights."""
+        return {k: v for k, v in self.model.named_buffers() if k.endswith("loss_normalizer")}
+
+
+def _check_finite(step: int, columns: dict[str, list[float]]) -> None:
+    broken = [name for name, values in columns.items() if not all(map(math.isfinite, values))]
+    terms = [name for name in broken if "loss" in name and name != "total_loss"]
+    if terms or "grad_norm" in broken:
+        raise UserError(f"step {step}: {', '.join(terms) or 'a gradient'} is not finite. {_ADVICE}")
+
+
+def _shares(solver: CfgNode, first_step: int) -> Iterator[range]:
+    """This process's share of the run's samples, as a range of positions for each pass."""
+    batch, processes = solver.IMS_PER_BATCH, comm.get_world_size()
+    size = batch // (solver.ACCUMULATE * processes)
+    first = first_step * batch + comm.get_rank() * size
+    for start in range(first, solver.MAX_ITER * batch, size * processes):
+        yield range(start, start + size)

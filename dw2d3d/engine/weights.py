@@ -1,0 +1,112 @@
+"""Reading weight files, without running any code that they hold."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
+
+from dw2d3d.errors import UserError
+
+FORMAT_KEY, FORMAT_VERSION = "dw2d3d_format", 1
+HUB_PREFIX = "hf://"
+
+_ARRAY_PARTS = {
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("_codecs", "encode"),
+    ("collections", "OrderedDict"),
+    *(
+        (f"numpy.{core}.{module}", name)
+        for core in ("core", "_core")
+        for module, name in [
+            ("multiarray", "_reconstruct"),
+            ("multiarray", "scalar"),
+            ("numeric", "_frombuffer"),
+        ]
+    ),
+}
+_RESNET_NAMES = [
+    (r"^(conv1|bn1)\.", r"stem.\1."),
+    (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
+    (r"\bbn(\d)\.", r"conv\1.norm."),
+    (r"downsample\.0", "shortcut"),
+    (r"downsample\.1", "shortcut.norm"),
+]
+
+
+def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
+    """A checkpoint, with its weights under "model", from a path, a URL or hf://OWNER/NAME."""
+    if source.startswith(HUB_PREFIX):
+        return _imagenet_resnet(source.removeprefix(HUB_PREFIX), cfg)
+    try:
+        path = Path(PathManager.get_local_path(source)).expanduser()
+    except OSError as error:
+        raise UserError(f"cannot download MODEL.WEIGHTS {source}: {error}") from None
+    if not path.is_file():
+        raise UserError(f"the weights file {source} is missing")
+    try:
+        if path.suffix == ".pkl":
+            return _zoo_pickle(path)
+        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can raise nearly anything
+        raise UserError(
+            f"{source} is damaged, or holds more than tensors and plain data "
+            f"({type(error).__name__})"
+        ) from None
+    if not isinstance(loaded, dict):
+        raise UserError(f"{source} holds no named weights")
+    if loaded.get(FORMAT_KEY, 0) > FORMAT_VERSION:
+        raise UserError(f"{source} is from a newer dw2d3d (format {loaded[FORMAT_KEY]}): upgrade")
+    return loaded if "model" in loaded else {"model": loaded}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ARRAY_PARTS:
+            raise pickle.UnpicklingError(f"{module}.{name} is not part of a NumPy array")
+        return super().find_class(module, name)
+
+
+def _zoo_pickle(path: Path) -> dict[str, Any]:
+    """Detectron2's own files name an author. The others are Caffe2's, whose names it translates."""
+    with path.open("rb") as file:
+        loaded = _ArrayUnpickler(file, encoding="latin1").load()
+    if "__author__" in loaded:
+        return loaded
+    blobs = {k: v for k, v in loaded.get("blobs", loaded).items() if not k.endswith("_momentum")}
+    return {"model": blobs, "__author__": "Caffe2", "matching_heuristics": True}
+
+
+def _imagenet_resnet(repository: str, cfg: CfgNode) -> dict[str, Any]:
+    """A torchvision-style ResNet from the Hugging Face hub, under Detectron2's names."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    # Either mistake would load without complaint, and give wrong features.
+    if cfg.INPUT.FORMAT != "RGB" or min(cfg.MODEL.PIXEL_STD) == 1:
+        raise UserError(
+            f"{repository} needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN 123.675,116.28,103.53 "
+            "and MODEL.PIXEL_STD 58.395,57.12,57.375"
+        )
+    if cfg.MODEL.RESNETS.DEPTH >= 50 and cfg.MODEL.RESNETS.STRIDE_IN_1X1:
+        raise UserError(f"{repository} needs MODEL.RESNETS.STRIDE_IN_1X1 False")
+    try:
+        weights = load_file(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the hub's client has no common base for its errors
+        raise UserError(
+            f"cannot download {repository} from the Hugging Face hub: {error}\n"
+            "MODEL.WEIGHTS also takes a local file."
+        ) from None
+    renamed = {}
+    for name, tensor in weights.items():
+        if not name.startswith("fc.") and not name.endswith("num_batches_tracked"):
+            for pattern, replacement in _RESNET_NAMES:
+                name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+            renamed[name] = tensor
+    return {"model": renamed, "backbone_only": True}

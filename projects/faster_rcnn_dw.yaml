@@ -1,0 +1,5 @@
+_BASE_: ../configs/faster_rcnn.yaml
+MODEL:
+  DW:
+    ENABLED: True
+    IOU_THRESHOLD: 0.5

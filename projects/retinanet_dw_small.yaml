@@ -1,0 +1,1 @@
+_BASE_: [retinanet_dw.yaml, ../configs/base/small_r18.yaml]
