@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
-class FocalLoss(NamedTuple):
+@dataclass(frozen=True)
+class FocalLoss:
     alpha: float = 0.25  # the share of the true class; negative for no balancing
     gamma: float = 2.0
 
