@@ -11,10 +11,10 @@ from PIL import Image
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import Calibration, KittiObjects
+from dw2d3d.structures.kitti_levels import CLASSES
 from dw2d3d.structures.kitti_objects import DONT_CARE, KITTI_TYPES
 from dw2d3d.structures.text import read_lines, read_split
 
-BENCHMARK_CLASSES = ("Car", "Pedestrian", "Cyclist")
 MAX_POINTS = 10_000_000  # KITTI's scans have 0.12 million
 _USUAL_IMAGE_SIZE = (375, 1242)
 
@@ -100,7 +100,7 @@ def _dataset(records: list[Record], found: set[str], labelled: bool) -> Dataset:
     found = found - {DONT_CARE}
     foreign = sorted(found - set(KITTI_TYPES))
     ids = {name: number for number, name in enumerate([*KITTI_TYPES, *foreign], 1)}
-    return Dataset(records, sorted(found) if foreign else BENCHMARK_CLASSES, ids, labelled)
+    return Dataset(records, sorted(found) if foreign else CLASSES, ids, labelled)
 
 
 def _existing(root: Path, path: Path) -> Path:

@@ -13,8 +13,8 @@ from dw2d3d.data.dataset import Record
 from dw2d3d.data.kitti import read_scan
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.scan_store import ScanStore
-from dw2d3d.structures import KittiObjects
 from dw2d3d.structures.classes import per_class
+from dw2d3d.structures.kitti_levels import LEVELS
 from dw2d3d.structures.kitti_objects import DONT_CARE
 
 if TYPE_CHECKING:
@@ -141,14 +141,9 @@ def _list_objects(records: list[Record], classes: list[str], store: ScanStore) -
         objects = record["objects"][rows]
         labels = np.array([ids.get(name, -1) for name in objects.names], dtype=np.int64)
         clouds = store.scans[frame] + 1 + rows
-        frames = np.full(len(rows), frame)
-        parts.append((frames, clouds, record["boxes"][rows], labels, _meets_hard_level(objects)))
+        frames, clear = np.full(len(rows), frame), LEVELS["hard"].admits(objects)
+        parts.append((frames, clouds, record["boxes"][rows], labels, clear))
     return _Objects(*map(np.concatenate, zip(*parts)))
-
-
-def _meets_hard_level(objects: KittiObjects) -> np.ndarray:
-    height = objects.boxes_2d[:, 3] - objects.boxes_2d[:, 1]
-    return (height > 25) & (objects.occlusion <= 2) & (objects.truncation <= 0.5)
 
 
 def _round_up(value: float, multiple: int) -> int:

@@ -12,6 +12,7 @@ from dw2d3d.evaluation.kitti_overlaps import Pool, overlapping_pairs
 from dw2d3d.evaluation.kitti_precision import PrecisionCurve
 from dw2d3d.evaluation.kitti_rules import State
 from dw2d3d.evaluation.kitti_table import format_kitti
+from dw2d3d.structures.kitti_levels import CLASSES, LEVELS
 from dw2d3d.structures.kitti_objects import DONT_CARE, KittiObjects
 
 __all__ = ["evaluate_kitti", "format_kitti"]
@@ -23,7 +24,7 @@ _NO_ANGLE, _NO_LOCATION = -10, -1000
 def evaluate_kitti(
     labels: Sequence[KittiObjects],
     results: Sequence[KittiObjects],
-    classes: Sequence[str] = rules.CLASSES,
+    classes: Sequence[str] = CLASSES,
 ) -> dict[str, float]:
     """Score `results` against the `labels` of the same frames. Absent scores count as 1.
 
@@ -71,7 +72,7 @@ def _score_class(
 ) -> Iterator[tuple[str, float]]:
     """One class's figures, under keys that lack the class."""
     # The easy level ignores the most, so a box that is absent from it is absent from all.
-    easy = rules.LEVELS["easy"]
+    easy = LEVELS["easy"]
     truths = truths[rules.truth_states(truths.objects, name, easy) != State.ABSENT]
     detections = detections[rules.detection_states(detections.objects, name, easy) != State.ABSENT]
     scores = detections.objects.scores
@@ -86,7 +87,7 @@ def _score_class(
     in_region = np.zeros(len(scores), dtype=bool)
     in_region[overlapping_pairs(detections, regions, "cover", threshold).detections] = True
 
-    for level_name, level in rules.LEVELS.items():
+    for level_name, level in LEVELS.items():
         truth_states = rules.truth_states(truths.objects, name, level)
         detection_states = rules.detection_states(detections.objects, name, level)
         objects = int((truth_states == State.VALID).sum())

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dw2d3d.errors import UserError
-from dw2d3d.evaluation.kitti_rules import LEVELS, heights
 from dw2d3d.structures import KittiObjects
+from dw2d3d.structures.kitti_levels import LEVELS, heights
 from dw2d3d.structures.text import read_lines, read_split
 
 _LABEL_FIELDS = 15

@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
 from dw2d3d.structures import KittiObjects
-
-
-class Level(NamedTuple):
-    min_height: float  # of the 2D box, in pixels
-    max_occlusion: int
-    max_truncation: float
+from dw2d3d.structures.kitti_levels import Level, heights
 
 
 class State(IntEnum):
@@ -22,8 +16,6 @@ class State(IntEnum):
     VALID = 2
 
 
-CLASSES = ("Car", "Pedestrian", "Cyclist")
-LEVELS = {"easy": Level(40, 0, 0.15), "moderate": Level(25, 1, 0.3), "hard": Level(25, 2, 0.5)}
 METRICS = ("2d", "bev", "3d", "aos")
 RECALL_POINTS = 41
 
@@ -38,21 +30,13 @@ def iou_threshold(name: str) -> float:
 def truth_states(truths: KittiObjects, name: str, level: Level) -> np.ndarray:
     """(N,) the `State` of each true box. Names are in lower case."""
     own = truths.names == name
-    meets_level = (
-        (heights(truths) > level.min_height)
-        & (truths.occlusion <= level.max_occlusion)
-        & (truths.truncation <= level.max_truncation)
-    )
     related = own | (truths.names == _NEIGHBOURS.get(name, name))
-    return np.select([own & meets_level, related], [State.VALID, State.IGNORED], State.ABSENT)
+    return np.select(
+        [own & level.admits(truths), related], [State.VALID, State.IGNORED], State.ABSENT
+    )
 
 
 def detection_states(detections: KittiObjects, name: str, level: Level) -> np.ndarray:
     """(N,) the `State` of each detection. Names are in lower case."""
     short = heights(detections) < level.min_height  # of any class, as in the devkit
     return np.select([short, detections.names == name], [State.IGNORED, State.VALID], State.ABSENT)
-
-
-def heights(objects: KittiObjects) -> np.ndarray:
-    """(N,) heights of the 2D boxes."""
-    return np.abs(objects.boxes_2d[:, 3] - objects.boxes_2d[:, 1])

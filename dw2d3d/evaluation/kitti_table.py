@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from tabulate import tabulate
 
-from dw2d3d.evaluation.kitti_rules import LEVELS, METRICS, RECALL_POINTS, iou_threshold
+from dw2d3d.evaluation.kitti_rules import METRICS, RECALL_POINTS, iou_threshold
+from dw2d3d.structures.kitti_levels import LEVELS
 
 _KINDS = ("AP40", "AP11", "APall")
 _LEFT_OUT = {
