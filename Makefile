@@ -8,7 +8,7 @@ export PYTHONNOUSERSITE := 1
 .PHONY: demo env lint test
 
 demo: env
-	$(PYTHON) -m dw2d3d demo --output output/demo
+	$(PYTHON) -m dw2d3d demo --output output/demo --overwrite
 
 test: lint .conda-pytorch3d/.ready
 	.conda-pytorch3d/bin/python -m pytest -q tests/core tests/pytorch3d
