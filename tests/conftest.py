@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,33 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DW2D3D_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory):
+    """A few generated frames in KITTI's layout. Do not change them: see `own_streets`."""
+    from dw2d3d.data.synth import write_streets  # the PyTorch3D environment has no Numba
+
+    folder = tmp_path_factory.mktemp("data") / "streets"
+    write_streets(folder, train=7, val=3, reach=32, image_width=640, azimuth_step=0.8)
+    return folder
+
+
+@pytest.fixture
+def own_streets(streets, tmp_path):
+    return Path(shutil.copytree(streets, tmp_path / "streets"))
+
+
+@pytest.fixture
+def train_net(streets, tmp_path):
+    """Runs a few steps of a config's demo form as the command does, and returns OUTPUT_DIR."""
+    from dw2d3d.cli import main
+
+    def run(config, *arguments, output="run", data=streets):
+        quick = ["DATASETS.TRAIN", f"kitti:{data}:train", "DATASETS.TEST", f"kitti:{data}:val"]
+        quick += ["SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "MODEL.DEVICE", "cpu"]
+        quick += ["OUTPUT_DIR", tmp_path / output]
+        main(["train", "--config-file", str(config), "--demo", *map(str, [*quick, *arguments])])
+        return tmp_path / output
+
+    return run

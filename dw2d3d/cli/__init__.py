@@ -24,7 +24,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    if rest:  # argparse stops taking KEY VALUE pairs at the first flag among them
+        if "overrides" not in args or any(word.startswith("--") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        args.overrides += rest
     try:
         COMMANDS[args.command].run(args)
     except (UserError, OSError) as error:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
     from dw2d3d.evaluation.kitti_files import read_submission
-    from dw2d3d.evaluation.kitti_rules import CLASSES
+    from dw2d3d.structures.kitti_levels import CLASSES
 
     classes = args.classes or CLASSES
     labels, results, notes = read_submission(args.labels, args.results, args.split, classes)

@@ -116,6 +116,6 @@ def _literal(value: Any) -> Any:
     except (ValueError, SyntaxError):
         pass
     try:
-        return yaml.safe_load(value)
+        return yaml.load(value, yaml.BaseLoader)  # leaves all as text, also a class named `no`
     except yaml.YAMLError:
         raise ValueError(f"cannot read {value!r}") from None

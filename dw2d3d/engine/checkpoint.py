@@ -58,7 +58,7 @@ class Checkpointer(DetectionCheckpointer):
             faults = reshaped + [f"{k} is missing" for k in sorted(missing)]
             faults += [f"{k} is not in the model" for k in unfit.unexpected_keys]
             raise UserError(f"{source} does not fit this config: {_some(faults)}")
-        if len(unfit.missing_keys) >= len(self.model.state_dict()):
+        if set(unfit.missing_keys) >= dict(self.model.named_parameters()).keys():
             raise UserError(f"{source} holds no weight that fits this model")
         if not checkpoint.get("backbone_only"):  # there, the rest is meant to be missing
             self._log_incompatible_keys(unfit)

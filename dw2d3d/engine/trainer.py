@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
@@ -78,13 +78,12 @@ class Trainer(TrainerBase):
         shares = _shares(cfg.SOLVER, self.start_iter)
         self.loader = iter(Loader(self.batches, shares, cfg.DATALOADER.NUM_WORKERS, self.pins))
         logger.info("Training in %s", "bf16 mixed precision" if self.run_pass.bf16 else "float32")
+        self.last_read = time.perf_counter()
         super().train(self.start_iter, cfg.SOLVER.MAX_ITER)
         assert self.results is not None
         return self.results
 
     def run_step(self) -> None:
-        if not self.unread:
-            self.unread_since = time.perf_counter()
         for weighting in self.weightings:
             weighting.progress.fill_(self.iter / self.max_iter)
         reports = []
@@ -116,14 +115,20 @@ class Trainer(TrainerBase):
             for step, row in rows_of_process:
                 for name, value in row.items():
                     steps[step][name].append(value)
-        seconds = (time.perf_counter() - self.unread_since) / len(steps)
+        now = time.perf_counter()
+        seconds, self.last_read = (now - self.last_read) / len(steps), now
         solver = self.cfg.SOLVER
+        drops: Counter[str] = Counter()
         for step, columns in steps.items():
             _check_finite(step, columns)
             self.storage.iter = step
             scalars = {k: (max if "max_" in k else fmean)(v) for k, v in columns.items()}
-            rate = solver.IMS_PER_BATCH / seconds
-            self.storage.put_scalars(**scalars, time=seconds, frames_per_second=rate)
+            drops.update({k: scalars.pop(k) for k in columns if k.startswith("dropped/")})
+            speed = solver.IMS_PER_BATCH / seconds
+            self.storage.put_scalars(**scalars, time=seconds, frames_per_second=speed)
+        # Writers show a median of the recent steps, which would hide a rare drop.
+        mean_drops = {name: total / len(steps) for name, total in drops.items()}
+        self.storage.put_scalars(**mean_drops, smoothing_hint=False)
         rate = solver.BASE_LR * rate_factor(solver, self.iter)
         self.storage.put_scalar("lr", rate, smoothing_hint=False)
 
@@ -131,6 +136,7 @@ class Trainer(TrainerBase):
         if not self._is_due(self.cfg.TEST.EVAL_PERIOD):
             return
         self.results = self.test()
+        self.last_read = time.perf_counter()
         for dataset, metrics in self.results.items():
             prefix = f"{dataset}/" if len(self.results) > 1 else ""
             for name, value in metrics.items():

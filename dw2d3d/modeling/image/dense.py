@@ -34,7 +34,7 @@ class WeightedDenseDetector(DenseDetector):
     def add_weighting(self, weighting: Weighting, initial_normalizer: float) -> None:
         self.weighting = weighting
         # Not persistent, so that weights interchange with stock models. The trainer saves it.
-        normalizer = torch.tensor(initial_normalizer, dtype=torch.float64)
+        normalizer = torch.tensor(float(initial_normalizer))
         self.register_buffer("loss_normalizer", normalizer, persistent=False)
 
     def flatten(self, predictions: list[list[Tensor]], widths: list[int]) -> list[Tensor]:

@@ -1,0 +1,132 @@
+"""What training sees: order, pasting, augmentation and the cache."""
+
+from collections import Counter
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from shapely import Polygon
+
+from dw2d3d.config import load_config
+from dw2d3d.data.augment import augment
+from dw2d3d.data.catalog import load_dataset
+from dw2d3d.data.image_batches import ImageBatches
+from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.order import Shuffled
+from dw2d3d.data.scan_store import ScanStore
+from dw2d3d.data.scene_batches import SceneBatches
+from dw2d3d.ops import box_corners, points_in_boxes
+
+STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_SCALING 0"
+
+
+@pytest.fixture(scope="module")
+def records(streets):
+    return load_dataset(f"kitti:{streets}:train", lidar=True).records
+
+
+def scenes(records, overrides="", positions=range(7)):
+    batches = SceneBatches(load_config("pointpillars", overrides.split()), records)
+    return augment(batches[positions])[0]
+
+
+def rows(points):
+    return Counter(map(tuple, points.tolist()))
+
+
+def test_every_pass_is_a_new_permutation_and_can_be_entered_anywhere():
+    shuffled = Shuffled(np.arange(10), seed=3)
+    passes = shuffled.take(0, 30).reshape(3, 10)
+    assert (np.sort(passes) == np.arange(10)).all() and len(set(map(tuple, passes))) == 3
+    assert shuffled.take(8, 15).tolist() == passes.ravel()[8:23].tolist()
+    assert Shuffled(np.arange(10), seed=4).take(0, 10).tolist() != passes[0].tolist()
+
+
+def test_a_pass_shows_each_frame_once_and_whole(records):
+    plain = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
+    seen = [rows(points[mask]) for points, mask in zip(plain.points, plain.point_mask)]
+    for record in records:
+        frame = seen.index(rows(read_scan(record)))
+        names = record["objects"].names[record["objects"].names != "DontCare"]
+        labels = plain.labels[frame]
+        assert [["Car", "Pedestrian", "Cyclist"][i] for i in labels[labels >= 0]] == names.tolist()
+
+
+def test_pasted_objects_bring_their_own_points_and_meet_nothing(records):
+    originals = {}
+    for record in records:
+        scan, boxes = torch.from_numpy(read_scan(record)), torch.tensor(record["boxes"]).float()
+        for box, inside in zip(boxes, points_in_boxes(scan, boxes)):
+            originals[tuple(box[:6].tolist())] = rows(scan[inside])
+    pasted = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 9")
+    plain = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
+    assert (pasted.labels >= 0).sum() > 1.5 * (plain.labels >= 0).sum()
+    for points, mask, boxes, labels in zip(*pasted):
+        points, boxes = points[mask], boxes[labels >= 0]
+        assert labels[labels >= 0].bincount().max() <= 9
+        footprints = [Polygon(corners[:4, :2]) for corners in box_corners(boxes).numpy()]
+        assert not any(a.intersects(b) for a, b in combinations(footprints, 2))
+        for box, inside in zip(boxes, points_in_boxes(points, boxes)):
+            assert rows(points[inside]) == originals[tuple(box[:6].tolist())]
+
+
+def test_nothing_is_pasted_on_an_object_of_another_class(records):
+    cars = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0 DATASETS.CLASSES Car")
+    others = scenes(records, f"{STILL} DATASETS.CLASSES Cyclist,Pedestrian")
+    for frame in range(7):
+        boxes = [s.boxes[frame][s.labels[frame] >= 0] for s in (cars, others)]
+        first, second = ([Polygon(c[:4, :2]) for c in box_corners(b).numpy()] for b in boxes)
+        assert second and not any(a.intersects(b) for a in first for b in second)
+
+
+def test_boxes_move_with_their_points_and_keep_their_front(records):
+    def front_counts(batch):
+        boxes = batch.boxes.clone()
+        boxes[..., 0] += boxes[..., 3] / 4 * boxes[..., 6].cos()
+        boxes[..., 1] += boxes[..., 3] / 4 * boxes[..., 6].sin()
+        boxes[..., 3] /= 2
+        inside = points_in_boxes(batch.points, boxes) & batch.point_mask[:, None]
+        return inside.sum(2)[batch.labels >= 0]
+
+    still, moved = scenes(records, STILL), scenes(records)
+    assert (still.boxes[:, 0, :2] - moved.boxes[:, 0, :2]).norm(dim=1).min() > 0.1
+    assert front_counts(still).sum() > 1000
+    assert (front_counts(still) - front_counts(moved)).abs().max() <= 1
+
+
+def test_a_frame_depends_on_its_position_and_the_seed_alone(records):
+    whole, part = scenes(records), scenes(records, positions=range(3, 5))
+    assert whole.boxes[3:5].equal(part.boxes) and whole.labels[3:5].equal(part.labels)
+    assert not whole.boxes.equal(scenes(records, "SEED 1").boxes)
+
+
+def test_the_cache_notices_changed_scans_and_labels(own_streets):
+    def first_clouds():
+        store = ScanStore(load_dataset(f"kitti:{own_streets}:train", lidar=True).records)
+        return store[0].copy(), store[1].copy()
+
+    scan, _ = first_clouds()
+    file = own_streets / "training/velodyne/000000.bin"
+    (np.fromfile(file, np.float32).reshape(-1, 4) * np.float32([1, 1, 1, 0])).tofile(file)
+    assert scan[:, 3].any() and not first_clouds()[0][:, 3].any()
+    label = own_streets / "training/label_2/000000.txt"
+    label.write_text("Car 0 0 0 1 1 90 90 4 40 40 0 3 20 0")
+    assert len(first_clouds()[1]) > len(scan) / 2
+
+
+def test_image_batches_are_all_wide_or_all_tall_and_fair(tmp_path):
+    records = []
+    for number, (width, height) in enumerate([(40, 30)] * 8 + [(30, 40)] * 4):
+        Image.new("RGB", (width, height)).save(file := tmp_path / f"{number}.png")
+        annotations = [{"category": "a", "bbox": [1, 1, 9, 9], "bbox_mode": 0}]
+        record = {"image_id": number, "file_name": str(file), "annotations": annotations}
+        records.append({**record, "width": width, "height": height})
+    cfg = load_config("fcos", ["DATASETS.CLASSES", "a", "SOLVER.IMS_PER_BATCH", "4"], demo=True)
+    source = ImageBatches(cfg, records)
+    batches = [source[range(4 * step, 4 * step + 4)] for step in range(6)]
+    assert all(len({image["width"] for image in batch}) == 1 for batch in batches)
+    assert Counter(i["image_id"] for batch in batches for i in batch) == dict.fromkeys(range(12), 2)
+    lefts = {round(i["instances"].gt_boxes.tensor[0, 0].item()) for b in batches for i in b}
+    assert min(lefts) < 10 and max(lefts) > 80  # some are flipped

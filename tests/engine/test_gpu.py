@@ -1,0 +1,43 @@
+import copy
+
+import pytest
+import torch
+
+from dw2d3d.config import load_config
+from dw2d3d.engine.domains import domain_of
+from dw2d3d.engine.solver import Solver
+from dw2d3d.engine.step import GraphedPass, Pass
+from dw2d3d.modeling.build import build_detector
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_the_graph_gives_the_eager_pass_and_never_waits_for_the_device(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    overrides = "SOLVER.AMP.ENABLED False MODEL.DW.IOU_THRESHOLD 0.1".split()  # noqa: SIM905
+    cfg = load_config("pointpillars_dw", overrides, demo=True)
+    domain = domain_of(cfg)
+    batches = domain.training_batches(domain.load("synth_train").records)
+    torch.manual_seed(0)
+    model = build_detector(cfg).train()
+    twin = copy.deepcopy(model)
+    solver, twin_solver = Solver(cfg, model), Solver(cfg, twin)
+    graphed, eager = GraphedPass(cfg, model, domain), Pass(cfg, twin, domain)
+    for step in range(8):
+        batch = batches[range(4 * step, 4 * step + 4)]
+        batch = type(batch)(*(tensor.pin_memory() for tensor in batch))
+        twin.load_state_dict(model.state_dict())
+        twin_solver.gradients.zero_()
+        expected = eager(batch)
+        torch.cuda.set_sync_debug_mode("error" if step > 4 else "default")
+        try:
+            report = graphed(batch)
+            gradients = solver.gradients.clone()
+            solver.update(step, report.values[0])
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert report.names == expected.names
+        torch.testing.assert_close(report.values, expected.values, rtol=2e-3, atol=2e-3)
+        assert (gradients - twin_solver.gradients).norm() < 0.02 * gradients.norm()
+        for (name, ours), theirs in zip(model.named_buffers(), twin.buffers()):
+            torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-2, msg=name)

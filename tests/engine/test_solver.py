@@ -1,0 +1,83 @@
+import copy
+import math
+
+import pytest
+import torch
+from detectron2.solver import build_lr_scheduler, build_optimizer
+from torch import nn
+
+from dw2d3d.config import load_config
+from dw2d3d.engine.solver import Solver
+
+
+def network():
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Conv2d(3, 5, 3), nn.GroupNorm(1, 5), nn.Conv2d(5, 2, 3))
+    return layers.to(memory_format=torch.channels_last)
+
+
+def backward(model, step, factor=1.0):
+    images = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(step))
+    loss = model(images).square().sum() * factor
+    loss.backward()
+    return loss.detach()
+
+
+def assert_same_training(cfg, model, twin, twin_update):
+    solver = Solver(cfg, model)
+    for step in range(cfg.SOLVER.MAX_ITER):
+        solver.update(step, backward(model, step))
+        twin.zero_grad()
+        backward(twin, step)
+        twin_update(step)
+        torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "SOLVER.STEPS 8,15 SOLVER.BIAS_LR_FACTOR 2",
+        "SOLVER.LR_SCHEDULER_NAME WarmupCosineLR SOLVER.NESTEROV True",
+        "SOLVER.STEPS 9 SOLVER.CLIP_GRADIENTS.ENABLED True SOLVER.WARMUP_METHOD constant",
+        "SOLVER.STEPS 9 SOLVER.CLIP_GRADIENTS.ENABLED True SOLVER.CLIP_GRADIENTS.CLIP_TYPE norm",
+    ],
+)
+def test_sgd_follows_detectron2(overrides):
+    common = "SOLVER.MAX_ITER 20 SOLVER.WARMUP_ITERS 5 SOLVER.BASE_LR 0.002 SOLVER.WEIGHT_DECAY 0.5"
+    cfg = load_config("fcos", f"{common} {overrides}".split())
+    twin = network()
+    optimizer = build_optimizer(cfg, twin)
+    scheduler = build_lr_scheduler(cfg, optimizer)
+    assert_same_training(cfg, network(), twin, lambda _: (optimizer.step(), scheduler.step()))
+
+
+def test_cyclic_adamw_follows_pytorch():
+    cfg = load_config("pointpillars", ["SOLVER.MAX_ITER", "20", "SOLVER.BASE_LR", "0.001"])
+    twin = network()
+    optimizer = torch.optim.AdamW(twin.parameters(), betas=(0.95, 0.99), weight_decay=0.01)
+    # OneCycleLR peaks at step pct_start × total − 1, and ends at total − 1.
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 0.01, total_steps=21, pct_start=9 / 21, div_factor=10, final_div_factor=1e4
+    )
+
+    def update(_):
+        nn.utils.clip_grad_norm_(twin.parameters(), 35)
+        optimizer.step()
+        scheduler.step()
+
+    assert_same_training(cfg, network(), twin, update)
+
+
+@pytest.mark.parametrize("broken", ["loss", "gradient"])
+@pytest.mark.parametrize("config", ["fcos", "pointpillars"])
+def test_a_step_that_is_not_finite_changes_nothing(config, broken):
+    model, twin = network(), network()
+    solver, twin_solver = Solver(load_config(config), model), Solver(load_config(config), twin)
+    before = copy.deepcopy(model.state_dict())
+    backward(model, 0, math.nan if broken == "gradient" else 1)
+    assert not solver.update(0, torch.tensor(math.inf if broken == "loss" else 1)).isfinite()
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    solver.update(1, backward(model, 1))
+    twin_solver.update(1, backward(twin, 1))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+    assert not model[0].weight.equal(before["0.weight"])

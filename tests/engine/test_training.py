@@ -1,0 +1,249 @@
+"""Whole runs, through the command."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from dw2d3d.core import DetectedWeight
+from dw2d3d.engine.trainer import Trainer
+
+DETECTORS = ["fcos_dw", "retinanet_dw", "faster_rcnn_dw", "pointpillars_dw"]
+TRAIN_NET = Path(__file__).parents[2] / "train_net.py"
+NO_TEST = ("DATASETS.TEST", "")
+
+
+def checkpoint(folder):
+    return torch.load(folder / "model_final.pth", weights_only=True)
+
+
+def logged(folder):
+    return [json.loads(line) for line in (folder / "metrics.json").read_text().splitlines()]
+
+
+def results(folder):
+    (metrics,) = json.loads((folder / "results.json").read_text()).values()
+    return metrics
+
+
+def command(*arguments, **environment):
+    words = [sys.executable, TRAIN_NET, "--config-file", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, env={**os.environ, **environment})
+
+
+@pytest.mark.parametrize("config", DETECTORS)
+def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
+    generous = [f"MODEL.{head}.SCORE_THRESH_TEST" for head in ("FCOS", "RETINANET", "ANCHOR_HEAD")]
+    generous = [word for key in generous for word in (key, 0.001)]
+    run = train_net(config, *generous)
+    assert {"config.yaml", "log.txt"} < {path.name for path in run.iterdir()}
+    assert next(run.glob("events.out.tfevents.*")).stat().st_size > 100
+    saved = checkpoint(run)
+    assert (saved["dw2d3d_format"], saved["classes"]) == (1, ["Car", "Pedestrian", "Cyclist"])
+    assert saved["config"] == (run / "config.yaml").read_text()
+    assert logged(run)[-1].keys() > {
+        "dw/detected",
+        "dw/mean_weight",
+        "dw/max_weight",
+        "dw/mean_iou",
+    }
+    assert results(run).keys() & {"bbox/AP50", "Car/3d/moderate/AP40"}
+
+    # The checkpoint's classes win over the config's.
+    train_net(config, *generous, "DATASETS.CLASSES", "Cyclist", "--eval-only")
+    assert results(run / "eval") == results(run)
+    detections = [
+        {f.name: f.read_text() for f in (r / "inference").iterdir()} for r in (run, run / "eval")
+    ]
+    assert detections[0] == detections[1] and len("".join(detections[0].values())) > 100
+
+
+@pytest.mark.parametrize("config", DETECTORS)
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(train_net, config, monkeypatch):
+    settings = ["SOLVER.MAX_ITER", 7, "SOLVER.CHECKPOINT_PERIOD", 3, "SOLVER.WARMUP_ITERS", 2]
+    settings += ["MODEL.DW.IOU_THRESHOLD", 0.1, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.ACCUMULATE", 2]
+    settings += ["SOLVER.OPTIMIZER", "SGD" if "rcnn" in config else "AdamW", *NO_TEST]
+    unbroken = checkpoint(train_net(config, *settings, output="unbroken"))
+
+    def interrupt(trainer):
+        if trainer.iter == 4:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(
+            Trainer, "after_step", lambda t, after=Trainer.after_step: (after(t), interrupt(t))
+        )
+        train_net(config, *settings)
+    # Neither the seed, which the checkpoint has, nor the number of workers matters now.
+    run = train_net(config, *settings, "SEED", -1, "DATALOADER.NUM_WORKERS", 1, "--resume")
+    assert "Starting training from iteration 3" in (run / "log.txt").read_text()
+    for part in ("model", "trainer"):
+        torch.testing.assert_close(checkpoint(run)[part], unbroken[part], rtol=0, atol=0)
+    other = checkpoint(train_net(config, *settings, "SEED", 1, output="other"))
+    assert not all(map(torch.equal, other["model"].values(), unbroken["model"].values()))
+
+
+def test_a_finished_run_can_be_made_longer(train_net):
+    settings = ["SOLVER.LR_SCHEDULER_NAME", "WarmupMultiStepLR", *NO_TEST]
+    unbroken = checkpoint(train_net("fcos_dw", *settings, "SOLVER.MAX_ITER", 4, output="unbroken"))
+    train_net("fcos_dw", *settings)
+    longer = checkpoint(train_net("fcos_dw", *settings, "SOLVER.MAX_ITER", 4, "--resume"))
+    torch.testing.assert_close(longer["model"], unbroken["model"], rtol=0, atol=0)
+
+
+def test_accumulated_passes_add_up_to_the_whole_batch(train_net):
+    # With every anchor sampled, an RPN's loss is a plain mean over images.
+    settings = ["MODEL.META_ARCHITECTURE", "ProposalNetwork", "MODEL.RESNETS.NORM", "FrozenBN"]
+    settings += ["MODEL.RPN.BATCH_SIZE_PER_IMAGE", 100_000, "SOLVER.AMP.ENABLED", False]
+    settings += ["SOLVER.IMS_PER_BATCH", 4, "SOLVER.MAX_ITER", 1, *NO_TEST]
+    whole = train_net("faster_rcnn", *settings, output="whole")
+    parts = train_net("faster_rcnn", *settings, "SOLVER.ACCUMULATE", 4, output="parts")
+    for key in ("total_loss", "grad_norm"):
+        assert logged(parts)[0][key] == pytest.approx(logged(whole)[0][key], rel=1e-4)
+
+
+def test_two_processes_train_as_two_accumulated_passes_do(train_net, tmp_path):
+    one = train_net("pointpillars_dw", "SOLVER.ACCUMULATE", 2, "SOLVER.AMP.ENABLED", False)
+    script = (
+        "import sys, torch; from dw2d3d.cli import main;"
+        "_, rank, meeting, *arguments = sys.argv;"
+        "torch.distributed.init_process_group('gloo', meeting, rank=int(rank), world_size=2);"
+        "main(arguments)"
+    )
+    two = tmp_path / "two"
+    arguments = [f"file://{tmp_path}/meeting", "train", "--config-file", one / "config.yaml"]
+    arguments += ["SOLVER.ACCUMULATE", "1", "OUTPUT_DIR", two]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script, rank, *arguments], env=environment)
+        for rank in "01"
+    ]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    for key in ("total_loss", "grad_norm", "num_pos_anchors", "Car/hard/objects"):
+        assert logged(two)[-1][key] == pytest.approx(logged(one)[-1][key], rel=2e-2)
+    assert len(list((two / "inference").iterdir())) == 3
+
+
+def test_weightings_are_told_the_progress(train_net, monkeypatch):
+    seen, weights = [], DetectedWeight.weights
+
+    def spy(self, *arguments):
+        seen.append(self.progress.item())
+        return weights(self, *arguments)
+
+    monkeypatch.setattr(DetectedWeight, "weights", spy)
+    train_net("fcos_dw", "SOLVER.MAX_ITER", 4, *NO_TEST)
+    assert seen == [0, 0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("config", DETECTORS)
+def test_frames_with_no_object_train_with_finite_losses(train_net, own_streets, config):
+    for label in (own_streets / "training/label_2").iterdir():
+        label.write_text("")
+    for scan in sorted((own_streets / "training/velodyne").iterdir())[::2]:
+        scan.write_text("")
+    settings = ["DATALOADER.FILTER_EMPTY_ANNOTATIONS", False, "SOLVER.IMS_PER_BATCH", 1]
+    run = train_net(config, *settings, "SOLVER.MAX_ITER", 7, data=own_streets)
+    assert 0 < logged(run)[-1]["total_loss"] < math.inf
+    assert all(tensor.isfinite().all() for tensor in checkpoint(run)["model"].values())
+
+
+def test_the_unlabelled_split_gets_result_files(train_net, own_streets):
+    shutil.copytree(own_streets / "training", own_streets / "testing")
+    shutil.rmtree(own_streets / "testing/label_2")
+    (own_streets / "ImageSets/test.txt").write_text("000004")
+    run = train_net("pointpillars_dw", "DATASETS.TEST", f"kitti:{own_streets}:test")
+    assert results(run) == {} and (run / "inference/000004.txt").exists()
+
+
+def test_a_run_is_replaced_only_when_asked(train_net):
+    run = train_net("fcos_dw", "SOLVER.CHECKPOINT_PERIOD", 1, *NO_TEST)
+    (run / "notes.txt").write_text("mine")
+    before = {path.name: path.read_bytes() for path in run.iterdir()}
+    with pytest.raises(SystemExit, match="already holds a run"):
+        train_net("fcos")
+    with pytest.raises(SystemExit, match="is missing"):
+        train_net("fcos", "--overwrite", data="nowhere")
+    assert {path.name: path.read_bytes() for path in run.iterdir()} == before
+    train_net("fcos", "--overwrite", *NO_TEST)
+    assert [path.name for path in run.glob("*.pth")] == ["model_final.pth"]
+    assert len(logged(run)) == 1 and (run / "notes.txt").exists()
+
+
+def test_scoring_refuses_missing_or_misshapen_weights(train_net):
+    with pytest.raises(SystemExit, match="has no checkpoint"):
+        train_net("fcos_dw", "--eval-only")
+    train_net("fcos_dw", *NO_TEST)
+    for mode in ("--eval-only", "--resume"):
+        with pytest.raises(SystemExit, match=r"does not fit.* is \(32, .*not \(64, "):
+            train_net("fcos_dw", mode, "MODEL.FPN.OUT_CHANNELS", 64)
+        with pytest.raises(SystemExit, match=r"does not fit.*subnet\.\d\.bias is missing"):
+            train_net("fcos_dw", mode, "MODEL.FCOS.NUM_CONVS", 3)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_the_next_checkpoint(train_net, tmp_path):
+    settings = ["SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1e30, "SOLVER.CHECKPOINT_PERIOD", 1]
+    with pytest.raises(SystemExit, match=r"step 1: loss_cls.* is not finite"):
+        train_net("retinanet_dw", *settings, "SOLVER.MAX_ITER", 9)
+    assert [path.name for path in (tmp_path / "run").glob("*.pth")] == ["model_0000000.pth"]
+
+
+def test_faults_give_a_short_message_and_no_traceback(own_streets, tmp_path):
+    def message(*arguments):
+        ended = command(*arguments, "OUTPUT_DIR", tmp_path / "run", DETECTRON2_DATASETS="nowhere")
+        assert ended.returncode == 1 and "Traceback" not in ended.stdout + ended.stderr
+        assert len(ended.stderr.splitlines()) < 15
+        return ended.stderr
+
+    for config, layout in [
+        ("fcos_dw", "instances_{train,val}2017"),
+        ("pointpillars_dw", "label_2"),
+    ]:
+        text = message(f"projects/{config}.yaml")
+        assert "nowhere/" in text and layout in text and f"{config}.yaml --demo" in text
+    assert "MODEL.DW.BETTA" in message("fcos_dw", "MODEL.DW.BETTA", 2)
+    assert not (tmp_path / "run").exists()
+
+    data = ["--demo", "DATASETS.TRAIN", f"kitti:{own_streets}:train", *NO_TEST]
+    image = own_streets / "training/image_2/000002.png"
+    image.write_bytes(image.read_bytes()[:2000])
+    assert "000002.png" in message("fcos_dw", *data, "DATALOADER.NUM_WORKERS", 1)
+    (own_streets / "training/label_2/000003.txt").write_text("\nCar 0 0 oops")
+    assert "000003.txt, line 2: expected 15 fields" in message("pointpillars_dw", *data)
+
+
+def test_the_real_fcos_recipe_trains_on_coco(real_data, tmp_path):
+    overrides = ["SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 2, "INPUT.MIN_SIZE_TEST", 128]
+    overrides += ["OUTPUT_DIR", tmp_path]
+    ended = command("projects/fcos_dw.yaml", *overrides, DETECTRON2_DATASETS=str(real_data))
+    assert ended.returncode == 0 and "Traceback" not in ended.stdout + ended.stderr, ended.stderr
+    assert len(checkpoint(tmp_path)["classes"]) == 80 and "bbox/AR100" in results(tmp_path)
+
+
+def test_mask_rcnn_gains_dw_by_one_key(train_net, real_data):
+    data = f"coco:{real_data}/coco:val2017"
+    settings = ["DATASETS.TRAIN", data, "DATASETS.TEST", data, "MODEL.MASK_ON", True]
+    settings += ["MODEL.ROI_MASK_HEAD.CONV_DIM", 8, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0]
+    run = train_net("faster_rcnn", *settings, "TEST.DETECTIONS_PER_IMAGE", 2, "MODEL.DW.ENABLED", 1)
+    assert logged(run)[-1].keys() > {"loss_mask", "dw/detected", "segm/AP"}
+
+
+@pytest.mark.parametrize(
+    ("config", "metric", "least"),
+    [("pointpillars_dw", "Car/bev/hard/APall", 80), ("fcos_dw", "bbox/Car/AP50", 60)],
+)
+def test_a_few_frames_are_learnt(train_net, streets, config, metric, least):
+    settings = ["SOLVER.MAX_ITER", 200, "DATASETS.TEST", f"kitti:{streets}:train"]
+    run = train_net(config, *settings, "INPUT.LIDAR.MAX_TURN", 0, "INPUT.LIDAR.PASTE_COUNT", 0)
+    assert results(run)[metric] > least
+    assert logged(run)[-1]["dw/detected"] > 0.3 and logged(run)[-1]["dw/max_weight"] > 1.01

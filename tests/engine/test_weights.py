@@ -1,0 +1,104 @@
+import os
+import pickle
+
+import pytest
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+from dw2d3d.config import load_config
+from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.weights import read_weights
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.build import build_detector
+
+CPU = ["MODEL.DEVICE", "cpu"]
+
+
+def load(cfg, source, whole=False):
+    model = build_detector(cfg).eval()
+    Checkpointer(model, cfg).restore(read_weights(str(source), cfg), str(source), whole=whole)
+    return model
+
+
+@pytest.mark.parametrize(("config", "depth"), [("fcos_dw_small", 18), ("faster_rcnn", 50)])
+def test_hub_weights_give_torchvisions_features(config, depth):
+    theirs = getattr(torchvision.models, f"resnet{depth}")().eval()
+    file = hf_hub_download(f"timm/resnet{depth}.tv_in1k", "model.safetensors")
+    theirs.load_state_dict(load_file(file))
+    cfg = load_config(config, CPU)
+    ours = load(cfg, cfg.MODEL.WEIGHTS)
+    image = torch.rand(3, 64, 96, generator=torch.Generator().manual_seed(0))
+    normalized = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    with torch.no_grad():
+        expected = torch.nn.Sequential(*list(theirs.children())[:-2])(normalized(image)[None])
+        found = ours.backbone.bottom_up(ours.preprocess_image([{"image": image * 255}]).tensor)
+    torch.testing.assert_close(found["res5"], expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("MODEL.RESNETS.STRIDE_IN_1X1 True", "STRIDE_IN_1X1 False"),
+        ("INPUT.FORMAT BGR", "INPUT.FORMAT RGB"),
+        ("MODEL.WEIGHTS hf://timm/resnet18.tv_in1k", "not the ResNet of this config"),
+    ],
+)
+def test_hub_weights_that_would_give_wrong_features_are_refused(overrides, message):
+    cfg = load_config("fcos", CPU + overrides.split())
+    with pytest.raises(UserError, match=message):
+        load(cfg, cfg.MODEL.WEIGHTS)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_model_zoo_pickle_loads(tmp_path, protocol):
+    cfg = load_config("retinanet_dw", CPU, demo=True)
+    weights = build_detector(cfg).state_dict()
+    arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+    zoo = pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}, protocol)
+    (tmp_path / "zoo.pkl").write_bytes(zoo)
+    torch.testing.assert_close(load(cfg, tmp_path / "zoo.pkl", whole=True).state_dict(), weights)
+
+
+@pytest.mark.parametrize("name", ["weights.pkl", "weights.pth"])
+def test_code_in_a_weights_file_is_not_run(tmp_path, name):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    with (tmp_path / name).open("wb") as file:
+        (pickle.dump if name.endswith("pkl") else torch.save)({"model": MakesAFolder()}, file)
+    with pytest.raises(UserError, match="more than tensors"):
+        read_weights(str(tmp_path / name), load_config("fcos"))
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"dw2d3d_format": 2, "model": {}}, "newer dw2d3d"),
+        ({"other.weight": torch.zeros(1)}, "no weight that fits"),
+        ({"epoch": 3}, "no named weights"),
+    ],
+)
+def test_a_file_that_is_of_no_use_is_refused(tmp_path, content, message):
+    torch.save(content, tmp_path / "x.pth")
+    with pytest.raises(UserError, match=message):
+        load(load_config("fcos", CPU, demo=True), tmp_path / "x.pth")
+
+
+def test_a_failed_save_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):
+    cfg = load_config("fcos", ["OUTPUT_DIR", str(tmp_path)])
+    saver = Checkpointer(torch.nn.Linear(2, 2), cfg)
+    saver.save("model_final")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def fill_the_disk(_, file):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(torch, "save", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        saver.save("model_final")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,67 @@
+import json
+import re
+
+import pytest
+import torch
+from detectron2.structures import Boxes, BoxMode, Instances
+
+from dw2d3d.data.coco import read_coco
+from dw2d3d.evaluation.coco import CocoEvaluator, evaluate_coco
+
+FIGURES = "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl"
+
+
+def test_gives_the_twelve_figures_of_cocoapi(real_data, tmp_path):
+    folder = real_data / "coco_results"
+    truth = folder / "instances_val2014_100.json"
+    for image in json.loads(truth.read_text())["images"]:
+        (tmp_path / image["file_name"]).touch()
+    dataset = read_coco(truth, image_root=tmp_path)
+    detections = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
+    ids = list(dataset.class_ids.values())
+    numbered = [{**d, "category_id": ids.index(d["category_id"])} for d in detections]
+    metrics = evaluate_coco(dataset.records, numbered, dataset.classes)
+
+    published = (folder / "val2014_fake_eval_res.txt").read_text().split("type=bbox")[1]
+    expected = [100 * float(value) for value in re.findall(r"\] = (\S+)", published)[:12]]
+    assert [metrics[f"bbox/{name}"] for name in FIGURES.split()] == pytest.approx(
+        expected, abs=0.05
+    )
+    assert metrics["bbox/AP"] == pytest.approx(50.4581, abs=1e-4)
+
+
+def record(image_id, *names, **more):
+    boxes = [{"category": n, "bbox": [0, 0, 10, 10], "bbox_mode": BoxMode.XYXY_ABS} for n in names]
+    return {"image_id": image_id, "height": 99, "width": 99, "annotations": boxes, **more}
+
+
+def detection(image_id, label, score=0.5, box=(0, 0, 10, 10)):
+    return {"image_id": image_id, "category_id": label, "score": score, "bbox": list(box)}
+
+
+def test_classes_count_by_name_and_perfect_detections_score_100():
+    records = [record(0, "b", "unknown to the model"), record("frame", "a")]
+    metrics = evaluate_coco(records, [detection(0, 1), detection("frame", 0)], ["a", "b", "absent"])
+    assert metrics["bbox/AP"] == metrics["bbox/a/AP75"] == pytest.approx(100)
+    assert "bbox/absent/AP" not in metrics and "bbox/APl" not in metrics
+
+
+def test_no_detection_scores_zero():
+    assert evaluate_coco([record(1, "a")], [], ["a"])["bbox/AP"] == 0
+
+
+@pytest.mark.parametrize(("ignored", "expected"), [([], 50), ([[40, 40, 80, 80]], 100)])
+def test_detections_in_an_ignored_region_go_unpunished(ignored, expected):
+    detections = [detection(1, 0), detection(1, 0, 0.9, (50, 50, 10, 10))]
+    metrics = evaluate_coco([record(1, "a", ignored_boxes=ignored)], detections, ["a"])
+    assert metrics["bbox/AP"] == pytest.approx(expected)
+
+
+def test_the_result_file_has_the_data_sets_own_ids(tmp_path):
+    evaluator = CocoEvaluator([record(5, "a")], ["b", "a"], {"a": 17}, tmp_path)
+    found = Instances((99, 99), pred_boxes=Boxes(torch.tensor([[1.0, 1, 10, 10]] * 2)))
+    found.scores, found.pred_classes = torch.tensor([0.5, 0.5]), torch.tensor([0, 1])
+    evaluator.process([{"image_id": 5}], [{"instances": found}])
+    assert evaluator.evaluate()["bbox/AP"] == pytest.approx(70)  # IoU 0.81 passes 7 of 10 levels
+    written = json.loads((tmp_path / "coco_instances_results.json").read_text())
+    assert written == [detection(5, 17, box=(1, 1, 9, 9))]
