@@ -1,5 +1,8 @@
 """Errors that the commands print as a short message, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(ValueError):
     """A fault in a user's data, config or command."""
@@ -13,3 +16,14 @@ class MissingData(UserError):
 
     def __str__(self) -> str:
         return "{} is missing. The expected layout is:\n{}".format(*self.args)
+
+
+@contextmanager
+def blaming_config(part: str) -> Iterator[None]:
+    """Detectron2 checks its keys by assertions and look-ups, as it builds each part."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (AssertionError, AttributeError, LookupError, ValueError) as error:
+        raise UserError(f"the config does not describe a valid {part}: {error!r}") from error

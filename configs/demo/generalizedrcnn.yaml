@@ -2,6 +2,8 @@ _BASE_: images.yaml
 MODEL:
   MASK_ON: False
   KEYPOINT_ON: False
+  RESNETS: {WIDTH_PER_GROUP: 4}
+  FPN: {OUT_CHANNELS: 64}  # what a C4 model's res5 head takes
   ANCHOR_GENERATOR:
     SIZES: [[14, 20], [28, 40], [56, 80]]
     ASPECT_RATIOS: [[0.5, 1.0, 2.0]]

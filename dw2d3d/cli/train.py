@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dw2d3d.errors import MissingData, UserError
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +31,18 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2()
     import torch
     from detectron2.engine import launch
+    from torch.multiprocessing import ProcessExitedException
 
-    if args.num_gpus > max(torch.cuda.device_count(), 1):
-        raise UserError(f"--num-gpus is {args.num_gpus}, but there are {torch.cuda.device_count()}")
-    launch(_run_process, args.num_gpus, dist_url="auto", args=(args,))
+    from dw2d3d.config import load_config
+
+    cfg = load_config(args.config_file, args.overrides, demo=args.demo)
+    gpus = torch.cuda.device_count()
+    if args.num_gpus > 1 and (args.num_gpus > gpus or cfg.MODEL.DEVICE != "cuda"):
+        raise UserError(f"--num-gpus needs MODEL.DEVICE cuda and that many GPUs; there are {gpus}")
+    try:
+        launch(_run_process, args.num_gpus, dist_url="auto", args=(cfg, args))
+    except ProcessExitedException as error:
+        raise UserError(str(error)) from None
 
 
 def require_detectron2() -> None:
@@ -41,22 +54,24 @@ def require_detectron2() -> None:
         )
 
 
-def _run_process(args: argparse.Namespace) -> None:
+def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     from dw2d3d import engine
-    from dw2d3d.config import load_config
-    from dw2d3d.engine.logs import logging_to
+    from dw2d3d.engine.logs import console_log
 
-    cfg = load_config(args.config_file, args.overrides, demo=args.demo)
+    typed = args.overrides[::2]
+    # Errors end here, since `launch` would wrap them in a traceback.
     try:
-        with logging_to(None):
+        with console_log():
             if args.eval_only:
-                engine.evaluate(cfg)
+                engine.evaluate(cfg, typed=typed)
             else:
-                engine.train(cfg, resume=args.resume, overwrite=args.overwrite)
+                engine.train(cfg, resume=args.resume, overwrite=args.overwrite, typed=typed)
     except MissingData as error:
         program = "python train_net.py" if Path("train_net.py").exists() else "dw2d3d train"
-        raise UserError(
-            f"{error}\nCatalog names are looked up under $DETECTRON2_DATASETS, by default "
+        sys.exit(
+            f"error: {error}\nCatalog names are looked up under $DETECTRON2_DATASETS, by default "
             "./datasets. To try the detector on generated data:\n"
             f"  {program} --config-file {shlex.quote(args.config_file)} --demo"
-        ) from None
+        )
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")

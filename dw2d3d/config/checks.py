@@ -17,6 +17,7 @@ _CHOICES = {
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "Cyclic"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
+    "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     # Detectron2 has more, which our trainer does not do.
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
     "MODEL.LOAD_PROPOSALS": (False,),
@@ -48,6 +49,13 @@ def check_config(cfg: CfgNode) -> None:
         numbers = values[key].values() if isinstance(values[key], Mapping) else [values[key]]
         if any(number < 0 for number in numbers):
             raise UserError(f"{key} must not be negative")
+    if len(cfg.SOLVER.BETAS) != 2 or not all(0 <= beta < 1 for beta in cfg.SOLVER.BETAS):
+        raise UserError(f"SOLVER.BETAS must be two numbers from 0 to below 1: {cfg.SOLVER.BETAS}")
+    detector = cfg.MODEL.META_ARCHITECTURE
+    if detector in ("PanopticFPN", "SemanticSegmentor"):
+        raise UserError(f"{detector} is not supported: semantic labels are neither read nor scored")
+    if detector == "ProposalNetwork" and cfg.DATASETS.TEST:
+        raise UserError('proposals are not scored: set DATASETS.TEST ""')
     if len(set(cfg.DATASETS.CLASSES)) < len(cfg.DATASETS.CLASSES):
         raise UserError(f"DATASETS.CLASSES names a class twice: {cfg.DATASETS.CLASSES}")
     if cfg.MODEL.DEVICE.partition(":")[0] not in ("cpu", "cuda"):

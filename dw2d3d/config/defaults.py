@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
 import dw2d3d.modeling.build  # noqa: F401  (registers the names that configs use)
 
@@ -18,6 +18,12 @@ PER_CLASS_KEYS = {
     "MODEL.ANCHOR_HEAD.POSITIVE_IOU": 0.6,
     "INPUT.LIDAR.PASTE_COUNT": 0,
 }
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_dw_config(cfg)
+    return cfg
 
 
 def add_dw_config(cfg: CfgNode) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
-from detectron2.config import CfgNode, get_cfg
+from detectron2.config import CfgNode
 
 from dw2d3d.config.checks import check_config
-from dw2d3d.config.defaults import add_dw_config
+from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, set_key
 from dw2d3d.errors import UserError
 
@@ -21,8 +21,7 @@ SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool = False) -> CfgNode:
     """The defaults, then a file or a shipped config's name, its demo form, and KEY VALUE pairs."""
     path = _find(Path(file))
-    cfg = get_cfg()
-    add_dw_config(cfg)
+    cfg = default_config()
     cfg.OUTPUT_DIR = f"output/{path.stem}"
     _merge_file(cfg, path)
     if demo:

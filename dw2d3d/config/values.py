@@ -6,15 +6,16 @@ import ast
 import difflib
 import math
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from functools import cache, reduce
 from operator import getitem
 from typing import Any
 
 import yaml
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import PER_CLASS_KEYS
+from dw2d3d.config.defaults import PER_CLASS_KEYS, default_config
 from dw2d3d.errors import UserError
+from dw2d3d.structures.classes import OTHERS
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
@@ -23,7 +24,7 @@ _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
 def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     """Set a dotted key, converting the value to the type that the key has."""
     owner = next((name for name in PER_CLASS_KEYS if key.startswith(f"{name}.")), key)
-    known = dict(flatten(cfg))
+    known = _defaults()
     if owner not in known:
         if any(name.startswith(f"{key}.") for name in known):
             raise UserError(f"{key} is a group of keys, and cannot take the value {value!r}")
@@ -31,9 +32,9 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
         hint = f" (did you mean {close[0]}?)" if close else ""
         raise UserError(f"there is no config key {key}{hint}")
     if owner != key:  # one class's entry, as in MODEL.DW.IOU_THRESHOLD.Car
-        others = known[owner]
+        others = reduce(getitem, owner.split("."), cfg)
         if not isinstance(others, Mapping):
-            others = dict.fromkeys(cfg.DATASETS.CLASSES, others)
+            others = {OTHERS: others}
         value = {**others, key[len(owner) + 1 :]: value}
     try:
         if owner in PER_CLASS_KEYS:
@@ -54,6 +55,11 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from flatten(value, f"{key}.")
         else:
             yield key, value
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return dict(flatten(default_config()))
 
 
 def _by_class(value: Any, example: Any) -> Any:

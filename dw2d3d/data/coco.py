@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.structures import BoxMode
+from pycocotools.mask import frPyObjects
 
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.errors import MissingData, UserError
@@ -34,7 +35,7 @@ def read_coco(path: Path, split: str | None = None, image_root: Path | None = No
     records: dict[Any, Record] = {}
 
     def add_category(category: dict[str, Any]) -> None:
-        _add(names, int(category["id"]), str(category["name"]))
+        _add(names, int(category["id"]), str(category["name"]).strip())
 
     def add_image(image: dict[str, Any]) -> None:
         record = {"image_id": image["id"], "file_name": image["file_name"].replace("\\", "/")}
@@ -61,12 +62,18 @@ def _annotation(annotation: dict[str, Any], category: str) -> dict[str, Any]:
     box = [float(value) for value in annotation["bbox"]]
     if len(box) != 4 or not math.isfinite(sum(box)) or min(box[2:]) < 0:
         raise ValueError(f"bbox must be left, top, width, height, not {annotation['bbox']}")
-    result = {"category": category, "bbox": box, "bbox_mode": BoxMode.XYWH_ABS}
+    result: dict[str, Any] = {"category": category, "bbox": box, "bbox_mode": BoxMode.XYWH_ABS}
     result["iscrowd"] = int(annotation.get("iscrowd") or 0)
     result["area"] = float(annotation.get("area") or box[2] * box[3])
-    if outline := annotation.get("segmentation"):
-        is_polygons = isinstance(outline, list)
-        result["segmentation"] = [p for p in outline if len(p) >= 6] if is_polygons else outline
+    if not 0 <= result["area"] < math.inf:
+        raise ValueError(f"area must be finite and not negative, not {annotation['area']}")
+    outline = annotation.get("segmentation")
+    if isinstance(outline, list):
+        outline = [polygon for polygon in outline if len(polygon) >= 6]
+    elif outline and isinstance(outline["counts"], list):  # Detectron2 reads only compressed runs
+        outline = frPyObjects(outline, *outline["size"])
+    if outline:
+        result["segmentation"] = outline
     if keypoints := annotation.get("keypoints"):
         # COCO numbers pixels, and Detectron2 measures to their centres.
         result["keypoints"] = [v if i % 3 == 2 else v + 0.5 for i, v in enumerate(keypoints)]

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, DatasetMapper
+from detectron2.data.build import filter_images_with_few_keypoints
 from detectron2.data.detection_utils import SizeMismatchError
 
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.order import Shuffled, seed_for
-from dw2d3d.errors import UserError
+from dw2d3d.errors import UserError, blaming_config
 
 
 class ImageInputs:
@@ -19,7 +20,8 @@ class ImageInputs:
 
     def __init__(self, cfg: CfgNode, records: list[Record], *, training: bool = False) -> None:
         self.records = DatasetFromList(records, copy=False)  # serialised, for workers to share
-        self.mapper = DatasetMapper(cfg, training)
+        with blaming_config("image input"):
+            self.mapper = DatasetMapper(cfg, training)
 
     def __len__(self) -> int:
         return len(self.records)
@@ -82,10 +84,11 @@ def number_classes(records: list[Record], classes: Sequence[str]) -> list[Record
 
 def _for_training(cfg: CfgNode, records: list[Record]) -> list[Record]:
     records = number_classes(records, cfg.DATASETS.CLASSES)
-    for key, field in (("MASK_ON", "segmentation"), ("KEYPOINT_ON", "keypoints")):
-        for record in records if cfg.MODEL[key] else []:
-            if any(field not in annotation for annotation in record["annotations"]):
-                raise UserError(f"MODEL.{key} is set, but {record['file_name']} has no {field}")
+    for record in records if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON else []:
+        _check_extras(cfg, record)
+    if cfg.MODEL.KEYPOINT_ON:
+        least = cfg.MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE
+        records = filter_images_with_few_keypoints(records, least)
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
         records = [r for r in records if any(not a.get("iscrowd") for a in r["annotations"])]
         if not records:
@@ -94,3 +97,16 @@ def _for_training(cfg: CfgNode, records: list[Record]) -> list[Record]:
                 "set DATALOADER.FILTER_EMPTY_ANNOTATIONS False"
             )
     return records
+
+
+def _check_extras(cfg: CfgNode, record: Record) -> None:
+    """That every object has the mask and keypoints that the model learns."""
+    for annotation in record["annotations"]:
+        if annotation.get("iscrowd"):
+            continue
+        for key, field in (("MASK_ON", "segmentation"), ("KEYPOINT_ON", "keypoints")):
+            if cfg.MODEL[key] and field not in annotation:
+                raise UserError(f"MODEL.{key}: an object in {record['file_name']} has no {field}")
+        polygons_only = cfg.MODEL.MASK_ON and cfg.INPUT.MASK_FORMAT == "polygon"
+        if polygons_only and not isinstance(annotation["segmentation"], list):
+            raise UserError(f"the masks of {record['file_name']} need INPUT.MASK_FORMAT bitmask")

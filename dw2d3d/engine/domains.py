@@ -38,7 +38,8 @@ class Images:
         return ImageInputs(self.cfg, records)
 
     def evaluator(self, dataset: Dataset, folder: Path) -> DatasetEvaluator:
-        return CocoEvaluator(dataset.records, self.cfg.DATASETS.CLASSES, dataset.class_ids, folder)
+        classes, sigmas = self.cfg.DATASETS.CLASSES, self.cfg.TEST.KEYPOINT_OKS_SIGMAS
+        return CocoEvaluator(dataset.records, classes, dataset.class_ids, folder, sigmas)
 
     @staticmethod
     def losses(model: Any, batch: list[Record]) -> tuple[dict[str, Tensor], Scalars]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from logging.handlers import MemoryHandler
 from pathlib import Path
 
 from detectron2.utils import comm
@@ -18,19 +19,41 @@ from dw2d3d.errors import UserError
 PathManager.set_logging(False)
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # Detectron2's anchors
 
+_FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S")
+
 
 @contextmanager
-def logging_to(folder: Path | None) -> Iterator[None]:
-    """Send our log and Detectron2's to the folder's log.txt, or with None to the console."""
-    if not comm.is_main_process():
+def console_log() -> Iterator[None]:
+    with _attached(logging.StreamHandler(sys.stdout)):
         yield
-        return
-    handler: logging.Handler = logging.StreamHandler(sys.stdout)
-    if folder:
-        handler = logging.FileHandler(folder / "log.txt", encoding="utf-8")
-    handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S"))
+
+
+@contextmanager
+def file_log() -> Iterator[Callable[[Path], None]]:
+    """Holds the log back until the function that it gives is told the folder for log.txt."""
+    memory = MemoryHandler(capacity=1)
+
+    def keep_in(folder: Path) -> None:
+        file = logging.FileHandler(folder / "log.txt", encoding="utf-8", delay=True)
+        file.setFormatter(_FORMAT)
+        memory.setTarget(file)
+
+    with _attached(memory):
+        try:
+            yield keep_in
+        finally:
+            if memory.target:
+                memory.flush()
+                memory.target.close()
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    """Give the handler our log and Detectron2's, on the main process."""
+    handler.setFormatter(_FORMAT)
     handler.addFilter(_is_news)
-    loggers = [logging.getLogger(name) for name in ("dw2d3d", "detectron2", "fvcore")]
+    names = ("dw2d3d", "detectron2", "fvcore") if comm.is_main_process() else ()
+    loggers = [logging.getLogger(name) for name in names]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
@@ -39,7 +62,6 @@ def logging_to(folder: Path | None) -> Iterator[None]:
     finally:
         for logger in loggers:
             logger.removeHandler(handler)
-        handler.close()
 
 
 def _is_news(record: logging.LogRecord) -> bool:

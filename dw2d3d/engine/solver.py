@@ -86,19 +86,17 @@ class Solver:
 
 def rate_factor(solver: CfgNode, step: int) -> float:
     """The learning rate at a step, as a multiple of BASE_LR."""
-
-    def unwarmed(at: int) -> float:
-        progress = min(at / solver.MAX_ITER, 1)
-        if solver.LR_SCHEDULER_NAME == "Cyclic":
-            return _cycle(progress, 1, _CYCLE_PEAK, _CYCLE_END)
-        if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-            return _ease(1, solver.get("BASE_LR_END", 0) / (solver.BASE_LR or 1), progress)
-        return solver.GAMMA ** bisect_right(sorted(solver.STEPS), at)
-
-    if step >= solver.WARMUP_ITERS:
-        return unwarmed(step)
-    done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
-    return (1 - done) * solver.WARMUP_FACTOR + done * unwarmed(solver.WARMUP_ITERS)
+    progress = step / solver.MAX_ITER
+    if solver.LR_SCHEDULER_NAME == "Cyclic":
+        factor = _cycle(progress, 1, _CYCLE_PEAK, _CYCLE_END)
+    elif solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
+        factor = _ease(1, solver.get("BASE_LR_END", 0) / (solver.BASE_LR or 1), progress)
+    else:
+        factor = solver.GAMMA ** bisect_right(sorted(solver.STEPS), step)
+    if step < solver.WARMUP_ITERS:
+        done = step / solver.WARMUP_ITERS if solver.WARMUP_METHOD == "linear" else 0
+        factor *= (1 - done) * solver.WARMUP_FACTOR + done
+    return factor
 
 
 def first_beta(solver: CfgNode, step: int) -> float:

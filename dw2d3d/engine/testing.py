@@ -17,7 +17,7 @@ from torch.utils.data import BatchSampler
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.data.loading import Loader
 from dw2d3d.engine.domains import Domain
-from dw2d3d.engine.files import write_text
+from dw2d3d.engine.files import remove, write_text
 from dw2d3d.engine.trainer import Results
 
 
@@ -25,6 +25,8 @@ def test(
     model: nn.Module, domain: Domain, datasets: Mapping[str, Dataset], folder: Path
 ) -> Results:
     """Metrics by data set, in float32, which also go to the folder with the detections."""
+    if comm.is_main_process():
+        remove(folder / "inference")  # an earlier evaluation may have had other frames
     results = {}
     for number, (name, dataset) in enumerate(datasets.items()):
         inputs = _InBatches(domain.test_inputs(dataset.records))

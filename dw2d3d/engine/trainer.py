@@ -62,9 +62,6 @@ class Trainer(TrainerBase):
     def train(self) -> Results:
         """Train from `start_iter` to the end, and return the last evaluation."""
         cfg = self.cfg
-        if self.start_iter >= cfg.SOLVER.MAX_ITER:
-            logger.info("The run has already done its %d steps", self.start_iter)
-            return self.test()
         main = comm.is_main_process()
         saver = Checkpointer(self.model, cfg, trainer=self)
         writers = default_writers(cfg.OUTPUT_DIR, cfg.SOLVER.MAX_ITER) if main else []

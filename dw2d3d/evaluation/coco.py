@@ -42,9 +42,10 @@ class CocoEvaluator(DatasetEvaluator):
         classes: Sequence[str],
         class_ids: Mapping[str, int],
         output_dir: Path,
+        keypoint_sigmas: Sequence[float] = (),
     ) -> None:
         self.records, self.classes, self.class_ids = records, classes, class_ids
-        self.output_dir = output_dir
+        self.output_dir, self.keypoint_sigmas = output_dir, keypoint_sigmas
         self.reset()
 
     def reset(self) -> None:
@@ -66,7 +67,7 @@ class CocoEvaluator(DatasetEvaluator):
         text = json.dumps([d for d in listed if d["category_id"] is not None])
         (self.output_dir / "coco_instances_results.json").write_text(text)
 
-        metrics = evaluate_coco(self.records, detections, self.classes)
+        metrics = evaluate_coco(self.records, detections, self.classes, self.keypoint_sigmas)
         rows = [(key, value) for key, value in metrics.items() if key.count("/") == 1]
         if rows:
             logger.info("COCO metrics, in percent:\n%s", tabulate(rows, floatfmt=".2f"))
@@ -74,7 +75,10 @@ class CocoEvaluator(DatasetEvaluator):
 
 
 def evaluate_coco(
-    records: Sequence[Entry], detections: Sequence[Entry], classes: Sequence[str]
+    records: Sequence[Entry],
+    detections: Sequence[Entry],
+    classes: Sequence[str],
+    keypoint_sigmas: Sequence[float] = (),
 ) -> dict[str, float]:
     """Percentages such as "bbox/AP50" and "bbox/CLASS/AP", less those that no object defines.
 
@@ -90,8 +94,11 @@ def evaluate_coco(
     found = [{**d, "image_id": numbers[d["image_id"]]} for d in detections]
     metrics: dict[str, float] = {}
     for task, field in _FIELDS.items():
-        predicted = task == "bbox" or (found and field in found[0])
-        if not truth or not predicted or any(field not in entry for entry in truth):
+        if not truth or not (task == "bbox" or (found and field in found[0])):
+            continue
+        if lacking := [entry["image_id"] for entry in truth if field not in entry]:
+            image = records[lacking[0] - 1]["image_id"]
+            logger.warning("No %s figures: an object of image %s has no %s", task, image, field)
             continue
         with contextlib.redirect_stdout(io.StringIO()):
             coco_truth = _coco(images, truth, classes)
@@ -100,6 +107,8 @@ def evaluate_coco(
             ]
             coco_found = coco_truth.loadRes(entries) if found else _coco(images, [], classes)
             scorer = COCOeval_opt(coco_truth, coco_found, task)
+            if keypoint_sigmas:
+                scorer.params.kpt_oks_sigmas = np.array(keypoint_sigmas)
             scorer.evaluate()
             scorer.accumulate()
             scorer.summarize()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_model
+from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from torch import nn
 
 from dw2d3d.core import Weighting
-from dw2d3d.errors import UserError
+from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
 from dw2d3d.modeling.lidar.pointpillars import PointPillars
 
@@ -23,14 +23,15 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     cfg.defrost()
     cfg.MODEL.META_ARCHITECTURE = _meta_architecture(cfg)
     cfg.MODEL.ROI_HEADS.NAME = _ROI_HEADS.get(cfg.MODEL.ROI_HEADS.NAME, cfg.MODEL.ROI_HEADS.NAME)
-    if cfg.MODEL.BACKBONE.NAME not in BACKBONE_REGISTRY:
-        raise UserError(f"MODEL.BACKBONE.NAME: there is no backbone {cfg.MODEL.BACKBONE.NAME!r}")
-    model = build_model(cfg)
+    with blaming_config("model"):
+        model = build_model(cfg)
     if cfg.MODEL.DW.ENABLED and not any(isinstance(part, Weighting) for part in model.modules()):
         raise UserError(
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
             f"RetinaNet, FCOS, PointPillars and {', '.join(_ROI_HEADS)} do."
         )
+    if any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE):  # its kernels need contiguous weights
+        return model
     return model.to(memory_format=torch.channels_last)
 
 

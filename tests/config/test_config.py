@@ -138,3 +138,13 @@ def test_bad_files_are_named(text, message, tmp_path):
     (tmp_path / "bad.yaml").write_text(text)
     with pytest.raises(UserError, match=f"bad.yaml.*{message}"):
         load_config(tmp_path / "bad.yaml")
+
+
+def test_one_class_can_be_set_before_the_classes_are_known():
+    cfg = load_config("fcos_dw", ["MODEL.DW.IOU_THRESHOLD.b", "0.75"])
+    cfg.DATASETS.CLASSES = ("a", "b")
+    assert build_weighting(cfg).thresholds.tolist() == [0.5, 0.75]
+
+
+def test_an_emptied_list_keeps_the_type_of_its_items():
+    assert load_config("fcos", ["SOLVER.STEPS", "", "SOLVER.STEPS", "1,2"]).SOLVER.STEPS == (1, 2)

@@ -1,4 +1,5 @@
 import copy
+import json
 
 import pytest
 import torch
@@ -41,3 +42,11 @@ def test_the_graph_gives_the_eager_pass_and_never_waits_for_the_device(monkeypat
         assert (gradients - twin_solver.gradients).norm() < 0.02 * gradients.norm()
         for (name, ours), theirs in zip(model.named_buffers(), twin.buffers()):
             torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-2, msg=name)
+
+
+def test_the_default_gpu_path_learns_a_few_frames(train_net, streets):
+    settings = ["MODEL.DEVICE", "cuda", "SOLVER.COMPILE", True, "SOLVER.ACCUMULATE", 2]
+    settings += ["SOLVER.IMS_PER_BATCH", 4, "SOLVER.MAX_ITER", 300, "INPUT.LIDAR.MAX_TURN", 0]
+    run = train_net("pointpillars_dw", *settings, "DATASETS.TEST", f"kitti:{streets}:train")
+    (metrics,) = json.loads((run / "results.json").read_text()).values()
+    assert metrics["Car/bev/hard/APall"] > 80

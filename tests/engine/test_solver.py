@@ -7,7 +7,7 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from torch import nn
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.solver import Solver
+from dw2d3d.engine.solver import Solver, rate_factor
 
 
 def network():
@@ -37,7 +37,7 @@ def assert_same_training(cfg, model, twin, twin_update):
     "overrides",
     [
         "SOLVER.STEPS 8,15 SOLVER.BIAS_LR_FACTOR 2",
-        "SOLVER.LR_SCHEDULER_NAME WarmupCosineLR SOLVER.NESTEROV True",
+        "SOLVER.LR_SCHEDULER_NAME WarmupCosineLR SOLVER.WARMUP_ITERS 0 SOLVER.NESTEROV True",
         "SOLVER.STEPS 9 SOLVER.CLIP_GRADIENTS.ENABLED True SOLVER.WARMUP_METHOD constant",
         "SOLVER.STEPS 9 SOLVER.CLIP_GRADIENTS.ENABLED True SOLVER.CLIP_GRADIENTS.CLIP_TYPE norm",
     ],
@@ -81,3 +81,8 @@ def test_a_step_that_is_not_finite_changes_nothing(config, broken):
     twin_solver.update(1, backward(twin, 1))
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
     assert not model[0].weight.equal(before["0.weight"])
+
+
+def test_a_cosine_run_no_longer_than_its_warm_up_still_gets_a_rate():
+    solver = load_config("fcos_dw_small", ["SOLVER.MAX_ITER", "100"]).SOLVER
+    assert max(rate_factor(solver, step) for step in range(100)) > 0.2

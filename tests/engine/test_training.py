@@ -46,7 +46,7 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     assert next(run.glob("events.out.tfevents.*")).stat().st_size > 100
     saved = checkpoint(run)
     assert (saved["dw2d3d_format"], saved["classes"]) == (1, ["Car", "Pedestrian", "Cyclist"])
-    assert saved["config"] == (run / "config.yaml").read_text()
+    assert (run / "config.yaml").read_text().endswith(saved["config"])
     assert logged(run)[-1].keys() > {
         "dw/detected",
         "dw/mean_weight",
@@ -134,7 +134,9 @@ def test_two_processes_train_as_two_accumulated_passes_do(train_net, tmp_path):
     assert len(list((two / "inference").iterdir())) == 3
 
 
-def test_weightings_are_told_the_progress(train_net, monkeypatch):
+@pytest.fixture
+def progress_seen(monkeypatch):
+    """What DW is told of the progress, each time that it is asked for weights."""
     seen, weights = [], DetectedWeight.weights
 
     def spy(self, *arguments):
@@ -142,8 +144,12 @@ def test_weightings_are_told_the_progress(train_net, monkeypatch):
         return weights(self, *arguments)
 
     monkeypatch.setattr(DetectedWeight, "weights", spy)
+    return seen
+
+
+def test_weightings_are_told_the_progress(train_net, progress_seen):
     train_net("fcos_dw", "SOLVER.MAX_ITER", 4, *NO_TEST)
-    assert seen == [0, 0.25, 0.5, 0.75]
+    assert progress_seen == [0, 0.25, 0.5, 0.75]
 
 
 @pytest.mark.parametrize("config", DETECTORS)
@@ -191,10 +197,11 @@ def test_scoring_refuses_missing_or_misshapen_weights(train_net):
             train_net("fcos_dw", mode, "MODEL.FCOS.NUM_CONVS", 3)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_before_the_next_checkpoint(train_net, tmp_path):
+@pytest.mark.parametrize("config", DETECTORS)
+def test_a_run_that_diverges_stops_before_the_next_checkpoint(train_net, tmp_path, config):
     settings = ["SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1e30, "SOLVER.CHECKPOINT_PERIOD", 1]
-    with pytest.raises(SystemExit, match=r"step 1: loss_cls.* is not finite"):
-        train_net("retinanet_dw", *settings, "SOLVER.MAX_ITER", 9)
+    with pytest.raises(SystemExit, match=r"step 1: (loss_.* is not finite|.*NaN)"):
+        train_net(config, *settings, "SOLVER.MAX_ITER", 9)
     assert [path.name for path in (tmp_path / "run").glob("*.pth")] == ["model_0000000.pth"]
 
 
@@ -230,12 +237,13 @@ def test_the_real_fcos_recipe_trains_on_coco(real_data, tmp_path):
     assert len(checkpoint(tmp_path)["classes"]) == 80 and "bbox/AR100" in results(tmp_path)
 
 
-def test_mask_rcnn_gains_dw_by_one_key(train_net, real_data):
+def test_mask_rcnn_gains_dw_by_one_key(train_net, real_data, progress_seen):
     data = f"coco:{real_data}/coco:val2017"
     settings = ["DATASETS.TRAIN", data, "DATASETS.TEST", data, "MODEL.MASK_ON", True]
     settings += ["MODEL.ROI_MASK_HEAD.CONV_DIM", 8, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0]
     run = train_net("faster_rcnn", *settings, "TEST.DETECTIONS_PER_IMAGE", 2, "MODEL.DW.ENABLED", 1)
-    assert logged(run)[-1].keys() > {"loss_mask", "dw/detected", "segm/AP"}
+    assert logged(run)[-1].keys() > {"loss_mask", "segm/AP"}
+    assert len(progress_seen) == 2
 
 
 @pytest.mark.parametrize(
@@ -247,3 +255,56 @@ def test_a_few_frames_are_learnt(train_net, streets, config, metric, least):
     run = train_net(config, *settings, "INPUT.LIDAR.MAX_TURN", 0, "INPUT.LIDAR.PASTE_COUNT", 0)
     assert results(run)[metric] > least
     assert logged(run)[-1]["dw/detected"] > 0.3 and logged(run)[-1]["dw/max_weight"] > 1.01
+
+
+def test_files_that_no_run_wrote_are_never_replaced(train_net, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/config.yaml").write_text("SEED: 1")
+    for mode in ([], ["--overwrite"], ["--resume"]):
+        with pytest.raises(SystemExit, match="no dw2d3d training run wrote"):
+            train_net("fcos", *mode)
+    assert (tmp_path / "run/config.yaml").read_text() == "SEED: 1"
+
+
+def test_fine_tuning_keeps_its_source_and_scores_the_weights_asked_for(train_net):
+    source = train_net("fcos", *NO_TEST, output="source") / "model_final.pth"
+    with pytest.raises(SystemExit, match="would delete"):
+        train_net("fcos", "MODEL.WEIGHTS", source, "--overwrite", output="source")
+    run = train_net("fcos", "MODEL.WEIGHTS", source, "DATASETS.CLASSES", "Car", *NO_TEST)
+    assert checkpoint(run)["model"]["head.cls_score.bias"].shape == (1,)
+    assert "other classes" in (run / "log.txt").read_text()
+    train_net("fcos", "MODEL.WEIGHTS", source, "--eval-only")
+    train_net(run / "config.yaml", "--eval-only", "MODEL.WEIGHTS", "")
+    assert f"Loaded {source}" in (run / "eval/log.txt").read_text()
+    assert f"Loaded {run}" in (run / "eval_2/log.txt").read_text()
+
+
+def test_a_forgotten_override_does_not_change_the_model_or_the_run(train_net):
+    anchors = ["MODEL.ANCHOR_HEAD.SIZE.Car", "5,2,2"]
+    run = train_net("pointpillars_dw", *anchors, "MODEL.DW.BETA", 2)
+    with pytest.raises(SystemExit, match=r"another config:\n +MODEL.ANCHOR_HEAD.SIZE was"):
+        train_net("pointpillars_dw", "--eval-only")
+    with pytest.raises(SystemExit, match=r"MODEL.DW.BETA was 2.0 and is now 1.0"):
+        train_net("pointpillars_dw", *anchors, "--resume")
+    record = (run / "config.yaml").read_text()
+    train_net("pointpillars_dw", *anchors, "MODEL.DW.BETA", 3, "--resume")  # with no step left
+    assert (run / "config.yaml").read_text() == record and results(run / "eval") == results(run)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "message"),
+    [
+        ("pointpillars_dw", "MODEL.DW.IOU_THRESHOLD.car 0.3", "car names none of the classes"),
+        ("pointpillars_dw", "MODEL.PILLARS.SIZE 0.3", "needs a multiple of 4"),
+        ("fcos_dw", "DATASETS.CLASSES Cars", "training data has no Cars"),
+        ("fcos_dw", "MODEL.RESNETS.NORM bn", "valid model: KeyError"),
+        ("fcos_dw", "SOLVER.ACCUMULATE 3", "must be a multiple"),
+        ("faster_rcnn_dw", "MODEL.MASK_ON True", "has no segmentation"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_training(
+    train_net, tmp_path, config, overrides, message
+):
+    with pytest.raises(SystemExit, match=message):
+        train_net(config, *overrides.split())
+    assert not (tmp_path / "run").exists()

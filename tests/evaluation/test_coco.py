@@ -65,3 +65,12 @@ def test_the_result_file_has_the_data_sets_own_ids(tmp_path):
     assert evaluator.evaluate()["bbox/AP"] == pytest.approx(70)  # IoU 0.81 passes 7 of 10 levels
     written = json.loads((tmp_path / "coco_instances_results.json").read_text())
     assert written == [detection(5, 17, box=(1, 1, 9, 9))]
+
+
+@pytest.mark.parametrize(("sigma", "expected"), [(0.01, 0), (9, 100)])
+def test_keypoints_are_scored_with_the_sigmas_given(sigma, expected):
+    truth = record(1, "a")
+    truth["annotations"][0]["keypoints"] = [2.5, 2.5, 2, 6.5, 6.5, 2]
+    found = {**detection(1, 0), "keypoints": [3, 3, 1, 7, 7, 1]}
+    metrics = evaluate_coco([truth], [found], ["a"], keypoint_sigmas=[sigma] * 2)
+    assert metrics["keypoints/AP"] == pytest.approx(expected)

@@ -228,6 +228,7 @@ def test_appended_true_boxes_stay_out_of_the_statistics():
 
 
 def test_dw_on_a_model_that_cannot_take_it_is_refused():
-    cfg = config("faster", "MODEL.DW.ENABLED True MODEL.META_ARCHITECTURE ProposalNetwork")
+    cfg = config("faster", "MODEL.DW.ENABLED True")
+    cfg.MODEL.META_ARCHITECTURE = "ProposalNetwork"
     with pytest.raises(UserError, match="no head that takes DW"):
         build_detector(cfg)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from detectron2.layers import ciou_loss, diou_loss
 from detectron2.modeling.box_regression import Box2BoxTransform
 from fvcore.nn import giou_loss, smooth_l1_loss
@@ -27,7 +29,10 @@ def regress(
         wanted = transform.get_deltas(sources, targets)
         losses = smooth_l1_loss(deltas, wanted, smooth_l1_beta).sum(1)
     elif loss_type in _IOU_LOSSES:
-        losses = _IOU_LOSSES[loss_type](decoded, targets)
+        # These assert on NaN. A NaN loss lets the trainer say which term has diverged.
+        finite = decoded.isfinite().all(1)
+        losses = _IOU_LOSSES[loss_type](decoded.where(finite[:, None], targets), targets)
+        losses = losses.where(finite, math.nan)
     else:
         known = ", ".join(["smooth_l1", *_IOU_LOSSES])
         raise UserError(f"BBOX_REG_LOSS_TYPE must be one of {known}, not {loss_type!r}")

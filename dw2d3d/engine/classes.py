@@ -1,0 +1,55 @@
+"""Settling a run's classes, and checking its data and overrides against them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+
+from detectron2.config import CfgNode
+
+from dw2d3d.config.defaults import PER_CLASS_KEYS
+from dw2d3d.data.dataset import Dataset
+from dw2d3d.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def classes_of(datasets: Mapping[str, Dataset]) -> list[str]:
+    return list(dict.fromkeys(name for dataset in datasets.values() for name in dataset.classes))
+
+
+def set_classes(cfg: CfgNode, classes: Sequence[str], typed: Collection[str]) -> None:
+    """`typed` are the overridden keys, in which a misspelt class would change nothing."""
+    cfg.DATASETS.CLASSES = tuple(map(str, classes))
+    for head in (cfg.MODEL.ROI_HEADS, cfg.MODEL.RETINANET, cfg.MODEL.FCOS):
+        head.NUM_CLASSES = len(classes)
+    for key in typed:
+        for owner in PER_CLASS_KEYS:
+            if key.startswith(f"{owner}.") and key[len(owner) + 1 :] not in cfg.DATASETS.CLASSES:
+                raise UserError(f"{key} names none of the classes: {', '.join(classes)}")
+
+
+def check_training_sets(datasets: Mapping[str, Dataset], classes: Sequence[str]) -> None:
+    known = dict.fromkeys(name for dataset in datasets.values() for name in dataset.class_ids)
+    if unknown := [name for name in classes if name not in known]:
+        raise UserError(
+            f"DATASETS.CLASSES: the training data has no {', '.join(unknown)}; "
+            f"its classes are {', '.join(known)}"
+        )
+    for name, dataset in datasets.items():
+        if not dataset.labelled:
+            raise UserError(f"{name} has no labels to train on")
+
+
+def check_test_sets(datasets: Mapping[str, Dataset], classes: Sequence[str]) -> None:
+    spellings = {name.casefold(): name for name in classes}
+    for name, dataset in datasets.items():
+        if dataset.class_ids.keys().isdisjoint(classes):
+            raise UserError(f"{name} has none of the model's classes ({', '.join(classes)})")
+        others = [other for other in dataset.classes if other not in classes]
+        for other in others:
+            own = spellings.get(other.casefold())
+            if own and own not in dataset.class_ids:
+                raise UserError(f"{name} has a class {other!r}, which the model spells {own!r}")
+        if others:
+            logger.warning("%s: not scored, as the model lacks them: %s", name, ", ".join(others))

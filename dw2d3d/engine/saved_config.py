@@ -1,0 +1,67 @@
+"""Comparing a config with the one that a checkpoint was trained with.
+
+Weights often fit a model that they were not trained for, such as one with other anchors. A key that
+the user `typed` as an override is taken to be changed on purpose.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode
+
+from dw2d3d.config.values import flatten
+from dw2d3d.engine.weights import FORMAT_KEY
+from dw2d3d.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_FREE = r"MODEL\.(DEVICE|WEIGHTS|DW\.IOU_BACKEND|.*_TEST|.*NUM_CLASSES)$"
+_DEFINES_THE_MODEL = re.compile(rf"(?!{_FREE}|MODEL\.DW\.|.*_TRAIN$)(MODEL\.|INPUT\.FORMAT)")
+_DEFINES_THE_RUN = re.compile(rf"(?!{_FREE})(MODEL\.|INPUT\.FORMAT|DATASETS\.TRAIN|SEED)")
+
+
+def saved_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Its config by dotted key; empty for weights from elsewhere."""
+    return dict(flatten(yaml.safe_load(checkpoint["config"]))) if FORMAT_KEY in checkpoint else {}
+
+
+def check_same_model(
+    cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
+) -> None:
+    _refuse_unmeant(_changes(cfg, saved), _DEFINES_THE_MODEL, source, typed)
+
+
+def check_same_run(
+    cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
+) -> None:
+    changes = _changes(cfg, saved)
+    if "SOLVER.OPTIMIZER" in changes:
+        raise UserError(f"{source} needs SOLVER.OPTIMIZER {saved['SOLVER.OPTIMIZER']} to resume")
+    _refuse_unmeant(changes, _DEFINES_THE_RUN, source, typed)
+    for key, change in changes.items():
+        logger.warning("Resuming with a change: %s %s", key, change)
+
+
+def _changes(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
+    now = flatten(yaml.safe_load(cfg.dump()))
+    return {k: f"was {saved[k]} and is now {v}" for k, v in now if saved.get(k, v) != v}
+
+
+def _refuse_unmeant(
+    changes: dict[str, str], matters: re.Pattern[str], source: str, typed: Collection[str]
+) -> None:
+    unmeant = [
+        f"  {key} {change}\n"
+        for key, change in changes.items()
+        if matters.match(key) and not any(f"{word}.".startswith(f"{key}.") for word in typed)
+    ]
+    if unmeant:
+        raise UserError(
+            f"{source} was trained with another config:\n{''.join(unmeant[:8])}"
+            "Pass that run's config.yaml as --config-file, or give these keys as overrides."
+        )
