@@ -17,7 +17,9 @@ from dw2d3d.errors import UserError
 
 # iopath 0.1.9 would greet its first use with a traceback from its telemetry.
 PathManager.set_logging(False)
-warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # Detectron2's anchors
+# Advice that is meant for Detectron2's authors, or for us. TF32 is left off for the points' sake.
+for _advice in ("torch.meshgrid: in an upcoming", "TensorFloat32 tensor", r"\s*Online softmax"):
+    warnings.filterwarnings("ignore", _advice)
 
 _FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S")
 

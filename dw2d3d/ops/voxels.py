@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dw2d3d.ops.counting import running_count
+
 
 @dataclass(frozen=True)  # torch.compile cannot trace a NamedTuple's property
 class VoxelGrid:
@@ -55,7 +57,7 @@ def voxelize(
     slot = position - run_start
     # Voxels are numbered by where their first point stood before sorting.
     opens_voxel = torch.zeros_like(order).scatter(1, order, (valid & (slot == 0)).long())
-    voxel = opens_voxel.cumsum(1).gather(1, order.gather(1, run_start)) - 1
+    voxel = running_count(opens_voxel).gather(1, order.gather(1, run_start)) - 1
 
     count = min(max_voxels, cell.shape[1])
     kept = valid & (slot < max_points) & (voxel < count)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dw2d3d.modeling.lidar.anchors import YAWS, AnchorGrid
 from dw2d3d.ops import wrap_angle
+from dw2d3d.ops.counting import running_count
 
 _TIE = 1e-6  # IoUs this close are equal but for rounding
 
@@ -46,7 +47,7 @@ def assign(grid: AnchorGrid, boxes: Tensor, labels: Tensor) -> Assignment:
     bids = torch.where(rescued | (ious >= positive_iou), strength * count + number, bids)
     index, bids = index.flatten(1), bids.flatten(1)
     best = bids.new_full((frames, grid.count), -1).scatter_reduce(1, index, bids, "amax")
-    won = ((bids > 0) & (bids == best.gather(1, index))).cumsum(1)
+    won = running_count((bids > 0) & (bids == best.gather(1, index)))
 
     # Few of the anchors near a box are positive, and a frame's boxes share the room.
     room = count * max(window // 16, 8)
