@@ -22,7 +22,7 @@ lint: env
 env: .conda/.installed
 
 .conda/.installed: .conda/.ready pyproject.toml setup.py
-	$(PYTHON) -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation --editable .
 	touch $@
 
 # An environment that exists is updated in place, so that what a user added to it stays.

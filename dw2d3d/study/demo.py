@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,8 +45,6 @@ def _run(config: str, folder: Path, overrides: Sequence[str]) -> Run:
     if len(cfg.DATASETS.TEST) != 1:
         raise UserError("the demo needs exactly one data set in DATASETS.TEST")
     print(f"Training {config} for {cfg.SOLVER.MAX_ITER} steps; log in {output}/log.txt", flush=True)
-    start = time.perf_counter()
     (metrics,) = train(cfg, overwrite=True).values()
-    seconds = time.perf_counter() - start
     last_logged = json.loads((output / "metrics.json").read_text().splitlines()[-1])
-    return Run(metrics, last_logged, seconds, draw_detections(cfg, frames=3))
+    return Run(metrics, last_logged, draw_detections(cfg, frames=3))

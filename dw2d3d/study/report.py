@@ -18,7 +18,6 @@ from dw2d3d.study.pictures import LEAST_SCORE
 class Run(NamedTuple):
     metrics: Mapping[str, float]
     last_logged: Mapping[str, float]
-    seconds: float
     pictures: Sequence[Sequence[Image.Image]]  # the views of each frame
 
 

@@ -26,7 +26,7 @@ def test_the_demo_reports_its_four_runs(streets, tmp_path):
 
 def test_names_stay_text(tmp_path):
     logged = {f"dw/{name}": 1 for name in ("detected", "mean_iou", "mean_weight", "max_weight")}
-    runs = dict.fromkeys(["Baseline", "DW"], Run({"k": 1}, logged, 1, []))
+    runs = dict.fromkeys(["Baseline", "DW"], Run({"k": 1}, logged, []))
     write_report(tmp_path / "page.html", [Comparison("<script>", {"<script>": "k"}, runs)])
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;" in page and "<script>" not in page
