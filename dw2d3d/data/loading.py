@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ class Loader:
             _Catching(source),
             batch_size=None,
             sampler=keys,
-            num_workers=workers,
+            num_workers=min(workers, os.cpu_count() or 1),
             collate_fn=_unchanged,
             pin_memory=pin,
         )

@@ -232,3 +232,8 @@ def test_dw_on_a_model_that_cannot_take_it_is_refused():
     cfg.MODEL.META_ARCHITECTURE = "ProposalNetwork"
     with pytest.raises(UserError, match="no head that takes DW"):
         build_detector(cfg)
+
+
+def test_retinanet_takes_group_norm():
+    head = build_detector(config("retinanet", "MODEL.RETINANET.NORM GN")).head
+    assert isinstance(head.cls_subnet[1], torch.nn.GroupNorm)

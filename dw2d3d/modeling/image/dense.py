@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import get_event_storage
-from torch import Tensor
+from torch import Tensor, nn
 
 from dw2d3d.core import Positives, Term, Weighting
 from dw2d3d.modeling.image.regression import regress
@@ -91,3 +93,8 @@ class WeightedDenseDetector(DenseDetector):
         )
         get_event_storage().put_scalars(num_pos_anchors=count / len(logits), **statistics)
         return losses["class"], losses["box"]
+
+
+def head_norm(name: str) -> str | Callable[[int], nn.Module]:
+    """A norm as the heads take it. Detectron2 0.6 tries it on one channel, where "GN" fails."""
+    return (lambda width: nn.GroupNorm(math.gcd(32, width), width)) if name == "GN" else name

@@ -1,17 +1,16 @@
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, build_backbone
 from detectron2.modeling.meta_arch.fcos import FCOS, FCOSHead
 from detectron2.structures import ImageList, Instances
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dw2d3d.core import Weighting
-from dw2d3d.modeling.image.dense import WeightedDenseDetector
+from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
 from dw2d3d.modeling.weighting import build_weighting
 
 
@@ -33,7 +32,7 @@ class DWFCOS(WeightedDenseDetector, FCOS):
             input_shape=shapes,
             conv_dims=[shapes[0].channels] * fcos.NUM_CONVS,
             num_classes=fcos.NUM_CLASSES,
-            norm=_group_norm if fcos.NORM == "GN" else fcos.NORM,
+            norm=head_norm(fcos.NORM),
         )
         return {
             "backbone": backbone,
@@ -69,8 +68,3 @@ class DWFCOS(WeightedDenseDetector, FCOS):
             "loss_fcos_loc": box_loss,
             "loss_fcos_ctr": centerness_loss / self.loss_normalizer,
         }
-
-
-def _group_norm(channels: int) -> nn.GroupNorm:
-    """Detectron2's "GN", for any width: 0.6 tries the norm on a single channel first."""
-    return nn.GroupNorm(math.gcd(32, channels), channels)

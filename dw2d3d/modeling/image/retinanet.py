@@ -8,7 +8,7 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
 from dw2d3d.core import Weighting
-from dw2d3d.modeling.image.dense import WeightedDenseDetector
+from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
 from dw2d3d.modeling.weighting import build_weighting
 
 
@@ -23,6 +23,8 @@ class DWRetinaNet(WeightedDenseDetector, RetinaNet):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        cfg = cfg.clone()
+        cfg.MODEL.RETINANET["NORM"] = head_norm(cfg.MODEL.RETINANET.NORM)
         return {**super().from_config(cfg), "weighting": build_weighting(cfg)}
 
     def forward_training(
