@@ -1,6 +1,7 @@
 """Install micromamba from conda-forge into the folder given, with py-rattler."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,4 @@ async def install_micromamba(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install_micromamba(sys.argv[1]))
+    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down
