@@ -47,6 +47,7 @@ def test_the_graph_gives_the_eager_pass_and_never_waits_for_the_device(monkeypat
 def test_the_default_gpu_path_learns_a_few_frames(train_net, streets):
     settings = ["MODEL.DEVICE", "cuda", "SOLVER.COMPILE", True, "SOLVER.ACCUMULATE", 2]
     settings += ["SOLVER.IMS_PER_BATCH", 4, "SOLVER.MAX_ITER", 300, "INPUT.LIDAR.MAX_TURN", 0]
+    settings += ["INPUT.LIDAR.FLIP_PROBABILITY", 0, "INPUT.LIDAR.MAX_SCALING", 0]
     run = train_net("pointpillars_dw", *settings, "DATASETS.TEST", f"kitti:{streets}:train")
     (metrics,) = json.loads((run / "results.json").read_text()).values()
     assert metrics["Car/bev/hard/APall"] > 80

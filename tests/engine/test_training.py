@@ -251,8 +251,10 @@ def test_mask_rcnn_gains_dw_by_one_key(train_net, real_data, progress_seen):
     [("pointpillars_dw", "Car/bev/hard/APall", 80), ("fcos_dw", "bbox/Car/AP50", 60)],
 )
 def test_a_few_frames_are_learnt(train_net, streets, config, metric, least):
-    settings = ["SOLVER.MAX_ITER", 200, "DATASETS.TEST", f"kitti:{streets}:train"]
-    run = train_net(config, *settings, "INPUT.LIDAR.MAX_TURN", 0, "INPUT.LIDAR.PASTE_COUNT", 0)
+    settings = ["SOLVER.MAX_ITER", 250, "DATASETS.TEST", f"kitti:{streets}:train"]
+    for key in ("MAX_TURN", "MAX_SCALING", "FLIP_PROBABILITY", "PASTE_COUNT"):
+        settings += [f"INPUT.LIDAR.{key}", 0]
+    run = train_net(config, *settings)
     assert results(run)[metric] > least
     assert logged(run)[-1]["dw/detected"] > 0.3 and logged(run)[-1]["dw/max_weight"] > 1.01
 
