@@ -23,7 +23,7 @@ _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
 
 def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     """Set a dotted key, converting the value to the type that the key has."""
-    owner = next((name for name in PER_CLASS_KEYS if key.startswith(f"{name}.")), key)
+    owner, class_name = split_class(key)
     known = _defaults()
     if owner not in known:
         if any(name.startswith(f"{key}.") for name in known):
@@ -31,11 +31,11 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
         close = difflib.get_close_matches(key.upper(), known, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
         raise UserError(f"there is no config key {key}{hint}")
-    if owner != key:  # one class's entry, as in MODEL.DW.IOU_THRESHOLD.Car
+    if class_name is not None:
         others = reduce(getitem, owner.split("."), cfg)
         if not isinstance(others, Mapping):
             others = {OTHERS: others}
-        value = {**others, key[len(owner) + 1 :]: value}
+        value = {**others, class_name: value}
     try:
         if owner in PER_CLASS_KEYS:
             value = _by_class(value, PER_CLASS_KEYS[owner])
@@ -45,6 +45,14 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
         raise UserError(f"{key}: {error}") from None
     *groups, name = owner.split(".")
     reduce(getitem, groups, cfg)[name] = value
+
+
+def split_class(key: str) -> tuple[str, str | None]:
+    """The config key, and the class if it names one, as MODEL.DW.IOU_THRESHOLD.Car does."""
+    for owner in PER_CLASS_KEYS:
+        if key.startswith(f"{owner}."):
+            return owner, key[len(owner) + 1 :]
+    return key, None
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

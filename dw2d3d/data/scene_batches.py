@@ -27,9 +27,6 @@ class ScanInputs:
     def __init__(self, records: list[Record]) -> None:
         self.records = records
 
-    def __len__(self) -> int:
-        return len(self.records)
-
     def __getitem__(self, index: int) -> Record:
         record = self.records[index]
         return {"image_id": record["image_id"], "points": torch.from_numpy(read_scan(record))}

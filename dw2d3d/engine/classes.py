@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import PER_CLASS_KEYS
+from dw2d3d.config.values import split_class
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.errors import UserError
 
@@ -24,9 +24,8 @@ def set_classes(cfg: CfgNode, classes: Sequence[str], typed: Collection[str]) ->
     for head in (cfg.MODEL.ROI_HEADS, cfg.MODEL.RETINANET, cfg.MODEL.FCOS):
         head.NUM_CLASSES = len(classes)
     for key in typed:
-        for owner in PER_CLASS_KEYS:
-            if key.startswith(f"{owner}.") and key[len(owner) + 1 :] not in cfg.DATASETS.CLASSES:
-                raise UserError(f"{key} names none of the classes: {', '.join(classes)}")
+        if split_class(key)[1] not in (None, *cfg.DATASETS.CLASSES):
+            raise UserError(f"{key} names none of the classes: {', '.join(classes)}")
 
 
 def check_training_sets(datasets: Mapping[str, Dataset], classes: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -85,14 +85,15 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     """The trained model of MODEL.WEIGHTS or OUTPUT_DIR. `cfg` takes on its classes."""
     source = "" if cfg.MODEL.WEIGHTS.startswith(HUB_PREFIX) else cfg.MODEL.WEIGHTS
     last = files.last_checkpoint(Path(cfg.OUTPUT_DIR).expanduser())
+    read = cache(partial(read_weights, cfg=cfg))
     if last and source and "MODEL.WEIGHTS" not in typed:
         # A config file's weights may be just what the run started from.
-        started_from = saved_config(read_weights(str(last), cfg)).get("MODEL.WEIGHTS")
+        started_from = saved_config(read(str(last))).get("MODEL.WEIGHTS")
         source = "" if source == started_from else source
     if not source and not last:
         raise UserError(f"{cfg.OUTPUT_DIR} has no checkpoint: give one as MODEL.WEIGHTS")
     source = source or str(last)
-    checkpoint = read_weights(source, cfg)
+    checkpoint = read(source)
     classes = checkpoint.get("classes") or cfg.DATASETS.CLASSES
     set_classes(cfg, classes or classes_of(_load(domain_of(cfg), cfg.DATASETS.TEST[:1])), typed)
     model = _build(cfg)

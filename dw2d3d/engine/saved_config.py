@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 
-from dw2d3d.config.values import flatten
+from dw2d3d.config.values import flatten, split_class
 from dw2d3d.engine.weights import FORMAT_KEY
 from dw2d3d.errors import UserError
 
@@ -55,10 +55,11 @@ def _changes(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
 def _refuse_unmeant(
     changes: dict[str, str], matters: re.Pattern[str], source: str, typed: Collection[str]
 ) -> None:
+    chosen = {split_class(key)[0] for key in typed}
     unmeant = [
         f"  {key} {change}\n"
         for key, change in changes.items()
-        if matters.match(key) and not any(f"{word}.".startswith(f"{key}.") for word in typed)
+        if matters.match(key) and key not in chosen
     ]
     if unmeant:
         raise UserError(

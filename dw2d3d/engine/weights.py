@@ -105,8 +105,7 @@ def _imagenet_resnet(repository: str, cfg: CfgNode) -> dict[str, Any]:
         ) from None
     renamed = {}
     for name, tensor in weights.items():
-        if not name.startswith("fc.") and not name.endswith("num_batches_tracked"):
-            for pattern, replacement in _RESNET_NAMES:
-                name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-            renamed[name] = tensor
+        for pattern, replacement in _RESNET_NAMES:
+            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        renamed[name] = tensor
     return {"model": renamed, "backbone_only": True}

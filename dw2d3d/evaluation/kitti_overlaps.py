@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dw2d3d.ops import paired_iou_2d, paired_iou_3d, paired_iou_bev
+from dw2d3d.ops.iou_2d import shared_area_2d
 from dw2d3d.structures import KittiObjects
 
 _PAIRS_AT_ONCE = 2**15
@@ -85,8 +86,7 @@ def _upright_boxes(objects: KittiObjects) -> np.ndarray:
 
 
 def _cover(a: Tensor, b: Tensor) -> Tensor:
-    sides = torch.minimum(a[:, 2:], b[:, 2:]) - torch.maximum(a[:, :2], b[:, :2])
-    shared = sides.clamp(min=0).prod(1)
+    shared = shared_area_2d(a, b)
     return torch.where(shared > 0, shared / (a[:, 2:] - a[:, :2]).prod(1), 0.0)
 
 

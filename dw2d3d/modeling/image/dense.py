@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from detectron2.config import configurable
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import get_event_storage
@@ -31,12 +32,15 @@ class Matches(NamedTuple):
 class WeightedDenseDetector(DenseDetector):
     """Stands before a stock dense detector among the bases, and uses its matching rule."""
 
+    initial_normalizer: float
     loss_normalizer: Tensor
 
-    def add_weighting(self, weighting: Weighting, initial_normalizer: float) -> None:
+    @configurable
+    def __init__(self, *, weighting: Weighting, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self.weighting = weighting
         # Not persistent, so that weights interchange with stock models. The trainer saves it.
-        normalizer = torch.tensor(float(initial_normalizer))
+        normalizer = torch.tensor(self.initial_normalizer)
         self.register_buffer("loss_normalizer", normalizer, persistent=False)
 
     def flatten(self, predictions: list[list[Tensor]], widths: list[int]) -> list[Tensor]:

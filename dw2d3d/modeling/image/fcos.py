@@ -2,14 +2,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_backbone
 from detectron2.modeling.meta_arch.fcos import FCOS, FCOSHead
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
-from dw2d3d.core import Weighting
 from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
 from dw2d3d.modeling.weighting import build_weighting
 
@@ -18,10 +17,7 @@ from dw2d3d.modeling.weighting import build_weighting
 class DWFCOS(WeightedDenseDetector, FCOS):
     """FCOS, with a weighting on its positives' class and box terms, and a YAML form."""
 
-    @configurable
-    def __init__(self, *, weighting: Weighting, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.add_weighting(weighting, initial_normalizer=300)
+    initial_normalizer = 300.0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

@@ -2,12 +2,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, RetinaNet
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 
-from dw2d3d.core import Weighting
 from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
 from dw2d3d.modeling.weighting import build_weighting
 
@@ -16,10 +15,7 @@ from dw2d3d.modeling.weighting import build_weighting
 class DWRetinaNet(WeightedDenseDetector, RetinaNet):
     """RetinaNet, with a weighting on its positives' class and box terms."""
 
-    @configurable
-    def __init__(self, *, weighting: Weighting, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.add_weighting(weighting, initial_normalizer=100)
+    initial_normalizer = 100.0
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
