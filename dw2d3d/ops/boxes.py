@@ -25,8 +25,19 @@ def box_corners(boxes: Tensor) -> Tensor:
     """(..., 7) → (..., 8, 3): the bottom face counter-clockwise from rear right, then the top."""
     face = [(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)]
     unit = boxes.new_tensor([(x, y, z) for z in (-0.5, 0.5) for x, y in face])
-    x, y, z = (boxes[..., None, 3:6] * unit).unbind(-1)
-    return torch.stack([*rotate(x, y, boxes[..., 6:]), z], -1) + boxes[..., None, :3]
+    return from_box_frame(boxes[..., None, 3:6] * unit, boxes[..., None, :])
+
+
+def to_box_frame(points: Tensor, boxes: Tensor) -> Tensor:
+    """(..., 3) points as their (..., 7) boxes see them: from the centre, with x to the front."""
+    x, y, z = (points - boxes[..., :3]).unbind(-1)
+    return torch.stack([*rotate(x, y, -boxes[..., 6]), z], -1)
+
+
+def from_box_frame(points: Tensor, boxes: Tensor) -> Tensor:
+    """The inverse of `to_box_frame`."""
+    x, y, z = points.unbind(-1)
+    return torch.stack([*rotate(x, y, boxes[..., 6]), z], -1) + boxes[..., :3]
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:

@@ -23,6 +23,16 @@ class VoxelGrid:
     def shape(self) -> tuple[int, ...]:
         return tuple(round((self.upper[i] - self.lower[i]) / self.voxel_size[i]) for i in range(3))
 
+    def place(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(...,) cell numbers → their (...,) indices along x, y and z."""
+        columns, rows, _ = self.shape
+        return cells % columns, cells // columns % rows, cells // (columns * rows)
+
+    def centres(self, *place: Tensor) -> Tensor:
+        """(...,) indices along x, y and z → (..., 3) centres of those cells."""
+        lower, size = self.lower, self.voxel_size
+        return torch.stack([lower[i] + (place[i] + 0.5) * size[i] for i in range(3)], -1)
+
 
 class Voxels(NamedTuple):
     """B clouds of P points, sorted by cell, in V voxels each."""
