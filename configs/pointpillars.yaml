@@ -7,6 +7,7 @@ MODEL:
 INPUT:
   LIDAR:
     PASTE_COUNT: 15
+    PASTE_ON_PLANE: True
 SOLVER:
   # MMDetection3D's 160 passes over 3,712 frames. Its rate of 0.001 is for 48 frames a batch;
   # ours is scaled by the square root for one GPU's 8.

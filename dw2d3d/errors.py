@@ -11,11 +11,11 @@ class UserError(ValueError):
 class MissingData(UserError):
     """A data set lacks a file or folder."""
 
-    def __init__(self, path: object, layout: str) -> None:
-        super().__init__(path, layout)
+    def __init__(self, path: object, layout: str, need: str = "") -> None:
+        super().__init__(path, layout, need)
 
     def __str__(self) -> str:
-        return "{} is missing. The expected layout is:\n{}".format(*self.args)
+        return "{0} is missing{2}. The expected layout is:\n{1}".format(*self.args)
 
 
 @contextmanager

@@ -1,16 +1,11 @@
 # ResNet-50 with an FPN, on COCO, with Detectron2's 1x schedule.
+_BASE_: imagenet_r50.yaml
 MODEL:
-  WEIGHTS: hf://timm/resnet50.tv_in1k
-  # These three, and RGB input, are what torchvision-style weights expect.
-  PIXEL_MEAN: [123.675, 116.28, 103.53]
-  PIXEL_STD: [58.395, 57.12, 57.375]
   RESNETS:
-    STRIDE_IN_1X1: False
     OUT_FEATURES: [res3, res4, res5]
   FPN:
     IN_FEATURES: [res3, res4, res5]
 INPUT:
-  FORMAT: RGB
   MIN_SIZE_TRAIN: [640, 672, 704, 736, 768, 800]
 DATASETS:
   TRAIN: [coco_2017_train]

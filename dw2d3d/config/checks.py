@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -17,6 +19,7 @@ _CHOICES = {
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "Cyclic"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
+    "MODEL.ANCHOR_HEAD.PLACEMENT": ("centres", "ends"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     # Detectron2 has more, which our trainer does not do.
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
@@ -24,17 +27,15 @@ _CHOICES = {
     "TEST.AUG.ENABLED": (False,),
     "TEST.PRECISE_BN.ENABLED": (False,),
 }
-_POSITIVE = (
-    "SOLVER.MAX_ITER",
-    "SOLVER.IMS_PER_BATCH",
-    "SOLVER.ACCUMULATE",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "MODEL.PILLARS.SIZE",
-    "MODEL.PILLARS.MAX_POINTS",
-    "MODEL.PILLARS.MAX_PILLARS_TRAIN",
-    "MODEL.PILLARS.MAX_PILLARS_TEST",
+_POSITIVE = re.compile(
+    r"SOLVER\.(MAX_ITER|IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)$"
+    r"|MODEL\.(PILLARS|VOXELS|BEV|PARTA2|MVXNET|IMVOXELNET)\."
 )
-_NOT_NEGATIVE = ("SOLVER.BASE_LR", "DATALOADER.NUM_WORKERS", "INPUT.LIDAR.PASTE_COUNT")
+_NOT_NEGATIVE = re.compile(
+    r"SOLVER\.(BASE_LR|BACKBONE_LR_FACTOR)|DATALOADER\.NUM_WORKERS"
+    r"|INPUT\.(LIDAR\.|MAX_SIZE_TRAIN_FROM)"
+)
+_TRIPLES = ("MODEL.VOXELS.SIZE", "INPUT.LIDAR.OBJECT_SHIFT_STD")
 
 
 def check_config(cfg: CfgNode) -> None:
@@ -42,13 +43,13 @@ def check_config(cfg: CfgNode) -> None:
     for key, choices in _CHOICES.items():
         if values[key] not in choices:
             raise UserError(f"{key} must be {' or '.join(map(str, choices))}, not {values[key]!r}")
-    for key in _POSITIVE:
-        if values[key] <= 0:
-            raise UserError(f"{key} must be above 0, not {values[key]}")
-    for key in _NOT_NEGATIVE:
-        numbers = values[key].values() if isinstance(values[key], Mapping) else [values[key]]
-        if any(number < 0 for number in numbers):
+    for key, value in values.items():
+        if _POSITIVE.match(key) and min(_numbers(value), default=0) <= 0:
+            raise UserError(f"{key} must be above 0, not {value}")
+        if _NOT_NEGATIVE.match(key) and min(_numbers(value), default=0) < 0:
             raise UserError(f"{key} must not be negative")
+        if key in _TRIPLES and len(value) != 3:
+            raise UserError(f"{key} must be three numbers, for x, y and z, not {value}")
     if len(cfg.SOLVER.BETAS) != 2 or not all(0 <= beta < 1 for beta in cfg.SOLVER.BETAS):
         raise UserError(f"SOLVER.BETAS must be two numbers from 0 to below 1: {cfg.SOLVER.BETAS}")
     detector = cfg.MODEL.META_ARCHITECTURE
@@ -67,3 +68,9 @@ def check_config(cfg: CfgNode) -> None:
         check_iou_backend(cfg.MODEL.DW.IOU_BACKEND)
     except (ImportError, ValueError) as error:
         raise UserError(f"MODEL.DW.IOU_BACKEND: {error}") from None
+
+
+def _numbers(value: Any) -> Iterable[float]:
+    if isinstance(value, Mapping):
+        return value.values()
+    return value if isinstance(value, (list, tuple)) else [value]

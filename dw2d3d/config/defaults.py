@@ -17,6 +17,7 @@ PER_CLASS_KEYS = {
     "MODEL.ANCHOR_HEAD.NEGATIVE_IOU": 0.45,
     "MODEL.ANCHOR_HEAD.POSITIVE_IOU": 0.6,
     "INPUT.LIDAR.PASTE_COUNT": 0,
+    "INPUT.LIDAR.PASTE_MIN_POINTS": 5,
 }
 
 
@@ -38,6 +39,7 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.DW.BETA = 1.0
     model.DW.NORMALIZE = True
     model.DW.IOU_BACKEND = "exact"
+    model.DW.PARTA2_ROIS = False
 
     model.FCOS = CfgNode()
     model.FCOS.NUM_CLASSES = 80
@@ -48,6 +50,7 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.FCOS.NMS_THRESH_TEST = 0.6
 
     model.POINT_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
+    model.MMDET3D_QUIRKS = False
 
     model.PILLARS = CfgNode()
     model.PILLARS.SIZE = 0.16
@@ -56,6 +59,32 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.PILLARS.MAX_PILLARS_TRAIN = 16000
     model.PILLARS.MAX_PILLARS_TEST = 40000
 
+    model.VOXELS = CfgNode()
+    model.VOXELS.SIZE = (0.05, 0.05, 0.1)
+    model.VOXELS.MAX_POINTS = 5
+    model.VOXELS.MAX_VOXELS_TRAIN = 16000
+    model.VOXELS.MAX_VOXELS_TEST = 40000
+    model.VOXELS.WIDTHS = (16, 32, 64, 64)
+    model.VOXELS.DEPTH = 2
+    model.VOXELS.OUT_WIDTH = 128
+
+    model.PARTA2 = CfgNode()
+    model.PARTA2.PRE_NMS_TOPK_TRAIN = 9000
+    model.PARTA2.POST_NMS_TOPK_TRAIN = 512
+    model.PARTA2.PRE_NMS_TOPK_TEST = 1024
+    model.PARTA2.POST_NMS_TOPK_TEST = 100
+    model.PARTA2.ROIS_PER_FRAME_TRAIN = 128
+    model.PARTA2.POOL_SIZE = 14
+    model.PARTA2.WIDTH = 64
+    model.PARTA2.FC_WIDTH = 512
+
+    model.MVXNET = CfgNode()
+    model.MVXNET.WIDTH = 64
+
+    model.IMVOXELNET = CfgNode()
+    model.IMVOXELNET.CELL_SIZE = 0.32
+    model.IMVOXELNET.WIDTHS = (128, 256, 256)
+
     model.BEV = CfgNode()
     model.BEV.WIDTHS = (64, 128, 256)
     model.BEV.DEPTHS = (4, 6, 6)
@@ -63,20 +92,28 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.BEV.UP_WIDTH = 128
 
     model.ANCHOR_HEAD = CfgNode()
+    model.ANCHOR_HEAD.PLACEMENT = "centres"
+    model.ANCHOR_HEAD.MATCH_ANY_CLASS = False
     model.ANCHOR_HEAD.TOPK_CANDIDATES_TEST = 100
     model.ANCHOR_HEAD.SCORE_THRESH_TEST = 0.1
     model.ANCHOR_HEAD.NMS_THRESH_TEST = 0.01
 
     cfg.INPUT.LIDAR = CfgNode()
-    cfg.INPUT.LIDAR.PASTE_MIN_POINTS = 5
+    cfg.INPUT.LIDAR.PASTE_ON_PLANE = False
+    cfg.INPUT.LIDAR.OBJECT_SHIFT_STD = (0.0, 0.0, 0.0)
+    cfg.INPUT.LIDAR.OBJECT_MAX_TURN = 0.0
     cfg.INPUT.LIDAR.FLIP_PROBABILITY = 0.5
     cfg.INPUT.LIDAR.MAX_TURN = math.pi / 4
     cfg.INPUT.LIDAR.MAX_SCALING = 0.05
+    cfg.INPUT.LIDAR.SHIFT_STD = 0.0
+    cfg.INPUT.MAX_SIZE_TRAIN_FROM = 0
 
     cfg.DATASETS.CLASSES = ()
 
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.BETAS = (0.9, 0.999)
+    cfg.SOLVER.BASE_LR_END = 0.0  # as in Detectron2 after 0.6
+    cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     cfg.SOLVER.ACCUMULATE = 1
     cfg.SOLVER.COMPILE = True
 

@@ -1,4 +1,4 @@
-"""The device's share of a LiDAR batch: pasting and augmentation, with nothing random left."""
+"""The device's share of a 3D batch: pasting and augmentation."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dw2d3d.data.object_noise import ObjectNoise, shake_objects
 from dw2d3d.ops import paired_iou_bev, points_in_boxes, rotate, wrap_angle
 from dw2d3d.structures import Scenes
 
@@ -21,16 +22,25 @@ class Draws(NamedTuple):
     drawn_boxes: Tensor  # (B, K, 7)
     own_labels: Tensor  # (B, M)
     drawn_labels: Tensor  # (B, K)
-    moves: Tensor  # (B, 3) the factor on y (±1), then the turn, then the scale
+    moves: Tensor  # (B, 6) the factor on y (±1), the turn, the scale, and the shift in x, y, z
     order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
     left_out: Tensor  # (1,) objects that were drawn but had no room in Q
 
 
-def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
-    """The scenes to train on, and scalar statistics."""
-    scenes = _move(_paste(draws), draws.moves)
+def augment(draws: Draws, noise: ObjectNoise | None = None) -> tuple[Scenes, dict[str, Tensor]]:
+    """The scenes to train on, and scalar statistics.
+
+    Without `noise`, shapes are fixed and nothing is random.
+    """
+    scenes = _paste(draws)
+    is_pasted = scenes.labels[:, draws.own_labels.shape[1] :] >= 0
+    if noise:
+        scenes = shake_objects(
+            scenes, torch.cat([draws.own_boxes[..., 3] > 0, is_pasted], 1), noise
+        )
+    scenes = _move(scenes, draws.moves)
     points, mask = (x.index_select(1, draws.order) for x in (scenes.points, scenes.point_mask))
-    pasted = (scenes.labels[:, draws.own_labels.shape[1] :] >= 0).sum() / len(points)
+    pasted = is_pasted.sum() / len(points)
     statistics = {"pasted_objects": pasted, "dropped/pasted_objects": draws.left_out.sum()}
     return Scenes(points, mask, scenes.boxes, scenes.labels), statistics
 
@@ -53,19 +63,20 @@ def _paste(draws: Draws) -> Scenes:
     return Scenes(draws.points, torch.cat([real & ~covered, added], 1), boxes, labels)
 
 
+def move_points(points: Tensor, moves: Tensor) -> Tensor:
+    """(B, P, 3 or more) → (B, P, 3): mirrored, turned and scaled about the sensor, then shifted."""
+    mirror, turn, scale = moves[:, None, :3].unbind(2)
+    x, y = rotate(points[..., 0], points[..., 1] * mirror, turn)
+    return torch.stack([x, y, points[..., 2]], 2) * scale[..., None] + moves[:, None, 3:]
+
+
 def _move(scenes: Scenes, moves: Tensor) -> Scenes:
-    """Mirror, turn and scale each frame about the sensor."""
-    mirror, turn, scale = moves[:, None].unbind(2)
-
-    def move(rows: Tensor) -> Tensor:
-        x, y = rotate(rows[..., 0], rows[..., 1] * mirror, turn)
-        return torch.stack([x, y, rows[..., 2]], 2) * scale[..., None]
-
     points, boxes = scenes.points, scenes.boxes
-    yaw = wrap_angle(boxes[..., 6] * mirror + turn)
+    mirror, turn, scale = moves[:, None, :3].split(1, 2)
+    yaw = wrap_angle(boxes[..., 6:] * mirror + turn)
     return Scenes(
-        torch.cat([move(points), points[..., 3:]], 2),
+        torch.cat([move_points(points, moves), points[..., 3:]], 2),
         scenes.point_mask,
-        torch.cat([move(boxes), boxes[..., 3:6] * scale[..., None], yaw[..., None]], 2),
+        torch.cat([move_points(boxes, moves), boxes[..., 3:6] * scale, yaw], 2),
         scenes.labels,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import os
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from dw2d3d.data.cache import cached_folder
 from dw2d3d.data.coco import read_coco
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.kitti import read_kitti_images, read_kitti_scans
+from dw2d3d.data.kitti import read_kitti_images, read_kitti_scenes
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -26,9 +27,12 @@ _KITTI_SPLITS = {
 _DEMO_SPLITS = {"synth_train": "train", "synth_val": "val"}
 
 
-def load_dataset(name: str, *, lidar: bool) -> Dataset:
-    """The LiDAR or image records of a catalog name, or of FORMAT:PATH[:SPLIT]."""
-    read_kitti = read_kitti_scans if lidar else read_kitti_images
+def load_dataset(name: str, sensors: Collection[str] = ()) -> Dataset:
+    """The records of a catalog name, or of FORMAT:PATH[:SPLIT].
+
+    They are 2D, unless `sensors` names what a 3D detector reads: "lidar", "camera" or both.
+    """
+    read_kitti = partial(read_kitti_scenes, sensors=sensors) if sensors else read_kitti_images
     form, _, location = name.partition(":")
     if name in _KITTI_SPLITS:
         root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
@@ -43,8 +47,8 @@ def load_dataset(name: str, *, lidar: bool) -> Dataset:
             f"there is no data set {name!r}{f' (did you mean {close[0]}?)' if close else ''}. "
             "Give a catalog name, kitti:FOLDER[:SPLIT] or coco:FILE.json."
         )
-    elif lidar:
-        raise UserError(f"{name} has no point clouds, which this detector needs")
+    elif sensors:
+        raise UserError(f"{name} has no point clouds or 3D boxes, and this is a 3D detector")
     elif name in DatasetCatalog:
         dataset = _registered(name)
     else:

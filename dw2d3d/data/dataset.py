@@ -10,9 +10,9 @@ class Dataset(NamedTuple):
     """What a reader returns: frames, with objects that name their class.
 
     An image record is Detectron2's, with "category" (a name) in place of each "category_id", and
-    perhaps "ignored_boxes", regions where any detection goes unpunished. A LiDAR record has
-    "image_id", "scan_file", "calibration", "height" and "width"; if labelled, also "objects"
-    (KittiObjects) and their (N, 7) "boxes".
+    perhaps "ignored_boxes", regions where any detection goes unpunished. A 3D record has
+    "image_id", "calibration", "height" and "width"; perhaps "scan_file", "file_name" (the image)
+    and "plane_file"; and if labelled, "objects" (KittiObjects) and their (N, 7) "boxes".
     """
 
     records: list[Record]

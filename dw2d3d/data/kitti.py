@@ -1,7 +1,8 @@
-"""Reading KITTI's folders as they are downloaded, for LiDAR and for image detectors."""
+"""Reading KITTI's folders as they are downloaded, for 3D and for 2D detectors."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -13,34 +14,39 @@ from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import Calibration, KittiObjects
 from dw2d3d.structures.kitti_levels import CLASSES
 from dw2d3d.structures.kitti_objects import DONT_CARE, KITTI_TYPES
-from dw2d3d.structures.text import read_lines, read_split
+from dw2d3d.structures.text import parse_numbers, read_lines, read_split
 
 MAX_POINTS = 10_000_000  # KITTI's scans have 0.12 million
 _USUAL_IMAGE_SIZE = (375, 1242)
+_PLANE_HEADER = ("#", "width", "height")
 
 _LAYOUT = """{root}/
   ImageSets/{{train,val}}.txt      frame names, one to a line
   training/label_2/000000.txt
-  training/velodyne/000000.bin   for LiDAR detectors
-  training/calib/000000.txt      for LiDAR detectors
-  training/image_2/000000.png    for image detectors"""
+  training/calib/000000.txt      for 3D detectors
+  training/velodyne/000000.bin   for those that read the LiDAR
+  training/image_2/000000.png    for those that read the camera, and for 2D detectors"""
 
 
-def read_kitti_scans(root: Path, split: str | None) -> Dataset:
-    """LiDAR records. Images are optional: they only tell the size of the camera's view."""
-    folder, names = _frames(root, split, "velodyne")
-    labelled = folder.name == "training"
+def read_kitti_scenes(root: Path, split: str | None, sensors: Collection[str]) -> Dataset:
+    """3D records. To the LiDAR alone, an image is optional, and tells only the size of the view."""
+    folder, names = _frames(root, split, "velodyne" if "lidar" in sensors else "image_2")
+    labelled, has_planes = folder.name == "training", (folder / "planes").is_dir()
     records = []
     for name in names:
-        scan = _existing(root, folder / "velodyne" / f"{name}.bin")
-        _check_scan(scan)
         calibration = Calibration.read(_existing(root, folder / "calib" / f"{name}.txt"))
         image = _image_file(folder, name)
-        height, width = _image_size(image) if image.exists() else _USUAL_IMAGE_SIZE
-        record: Record = {"image_id": name, "scan_file": str(scan), "calibration": calibration}
-        record.update(height=height, width=width)
-        if image.exists():
-            record["file_name"] = str(image)
+        record: Record = {"image_id": name, "calibration": calibration}
+        record["height"], record["width"] = _USUAL_IMAGE_SIZE
+        if "camera" in sensors or image.exists():
+            record["file_name"] = str(_existing(root, image))
+            record["height"], record["width"] = _image_size(image)
+        if "lidar" in sensors:
+            scan = _existing(root, folder / "velodyne" / f"{name}.bin")
+            _check_scan(scan)
+            record["scan_file"] = str(scan)
+        if has_planes:
+            record["plane_file"] = str(folder / "planes" / f"{name}.txt")
         if labelled:
             label = _existing(root, folder / "label_2" / f"{name}.txt")
             objects = KittiObjects.read(label)
@@ -86,6 +92,27 @@ def read_scan(record: Record) -> np.ndarray:
     return points[np.isfinite(points).all(1)]
 
 
+def read_plane(record: Record) -> np.ndarray | None:
+    """The road, if known, as a unit normal and an offset that give a LiDAR point's height."""
+    if "plane_file" not in record:
+        return None
+    path = Path(record["plane_file"])
+    if not path.exists():
+        raise UserError(f"{path} is missing. Add it, or set INPUT.LIDAR.PASTE_ON_PLANE False.")
+    # Any header is a comment, or names a width and a height.
+    rows = [(n, text) for n, text in read_lines(path) if not text.lower().startswith(_PLANE_HEADER)]
+    if not rows:
+        raise UserError(f"{path} holds no plane")
+    line, text = rows[-1]
+    plane = np.array(parse_numbers(text.split(), path, line))
+    if len(rows) > 1 or len(plane) != 4:
+        raise UserError(f"{path}, line {line}: expected one plane, as the four numbers a b c d")
+    plane = plane[:3] @ record["calibration"].lidar_to_camera + (0, 0, 0, plane[3])
+    if abs(plane[2]) <= np.hypot(plane[0], plane[1]):
+        raise UserError(f"{path}, line {line}: this is no road, since its normal is not upright")
+    return plane / np.linalg.norm(plane[:3]) * np.sign(plane[2])
+
+
 def _frames(root: Path, split: str | None, sensor: str) -> tuple[Path, list[str]]:
     """The folder that holds a split, and its frames. With no split, all that the sensor has."""
     folder = root / ("testing" if split == "test" and (root / "testing").is_dir() else "training")
@@ -105,7 +132,8 @@ def _dataset(records: list[Record], found: set[str], labelled: bool) -> Dataset:
 
 def _existing(root: Path, path: Path) -> Path:
     if not path.exists():
-        raise MissingData(path, _LAYOUT.format(root=root))
+        need = ", and this detector needs the camera's images" * ("image_2" in path.parts[-2:])
+        raise MissingData(path, _LAYOUT.format(root=root), need)
     return path
 
 

@@ -33,12 +33,27 @@ class ScanStore:
         version = [_FORMAT, *map(_fingerprint, files, records)]
         folder = cached_folder("scans", files, version, lambda path: _write(records, path))
         self.sizes = np.load(folder / "sizes.npy")
-        self.scans = np.cumsum([0] + [1 + len(record["boxes"]) for record in records[:-1]])
+        self.scans = _first_clouds(records)[:-1]
         self._starts = [0, *self.sizes.cumsum().tolist()]
         self._points = np.asarray(np.memmap(folder / "points.bin", np.float32, "r")).reshape(-1, 4)
 
     def __getitem__(self, cloud: int) -> np.ndarray:
         return self._points[self._starts[cloud] : self._starts[cloud + 1]]
+
+
+class NoScans:
+    """The store of a detector that reads no LiDAR: every cloud is empty."""
+
+    def __init__(self, records: list[Record]) -> None:
+        starts = _first_clouds(records)
+        self.scans, self.sizes = starts[:-1], np.zeros(starts[-1], np.int64)
+
+    def __getitem__(self, cloud: int) -> np.ndarray:
+        return np.zeros((0, 4), np.float32)
+
+
+def _first_clouds(records: list[Record]) -> np.ndarray:
+    return np.cumsum([0] + [1 + len(record["boxes"]) for record in records])
 
 
 def _fingerprint(file: Path, record: Record) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""The host's share of a LiDAR batch: drawing every random choice, and copying points."""
+"""The host's share of a 3D batch: drawing every random choice, and copying points."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 
 from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.kitti import read_plane, read_scan
 from dw2d3d.data.order import Shuffled, seed_for
-from dw2d3d.data.scan_store import ScanStore
+from dw2d3d.data.scan_store import NoScans, ScanStore
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.kitti_levels import LEVELS
 from dw2d3d.structures.kitti_objects import DONT_CARE
@@ -29,7 +29,8 @@ class ScanInputs:
 
     def __getitem__(self, index: int) -> Record:
         record = self.records[index]
-        return {"image_id": record["image_id"], "points": torch.from_numpy(read_scan(record))}
+        points = {"points": torch.from_numpy(read_scan(record))} if "scan_file" in record else {}
+        return {"image_id": record["image_id"], **points}
 
 
 class _Objects(NamedTuple):
@@ -51,16 +52,21 @@ class SceneBatches:
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
         classes = list(cfg.DATASETS.CLASSES)
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
-        self.store = ScanStore(records)
+        self.store = ScanStore(records) if "scan_file" in records[0] else NoScans(records)
         self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
         self.objects = _list_objects(records, classes, self.store)
         self.first_object = np.searchsorted(self.objects.frames, np.arange(len(records) + 1))
         self.sizes = self.store.sizes[self.objects.clouds]
 
         self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
-        pastable = self.objects.clear & (self.sizes >= self.settings.PASTE_MIN_POINTS)
-        pools = [np.flatnonzero(pastable & (self.objects.labels == c)) for c in range(len(classes))]
+        least = per_class(self.settings.PASTE_MIN_POINTS, classes, "INPUT.LIDAR.PASTE_MIN_POINTS")
+        pools = [
+            np.flatnonzero(self.objects.clear & (self.objects.labels == c) & (self.sizes >= points))
+            for c, points in enumerate(least)
+        ]
         self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
+        on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
+        self.planes = [read_plane(record) if on_plane else None for record in records]
 
         self.scan_room = _round_up(self.store.sizes[self.store.scans].max(), 1024)
         self.box_room = _round_up(np.diff(self.first_object).max(), 8)
@@ -77,7 +83,7 @@ class SceneBatches:
         owners = np.full((size, self.paste_room), -1)
         boxes = np.zeros((size, self.box_room + most_pasted, 7), np.float32)
         labels = np.full(boxes.shape[:2], -1)
-        moves = np.zeros((size, 3), np.float32)
+        moves = np.zeros((size, 6), np.float32)
         left_out = 0
         frames = self.frames.take(positions.start, size)
         for row, (position, frame) in enumerate(zip(positions, frames)):
@@ -94,7 +100,9 @@ class SceneBatches:
                 owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
                 owners[row, : len(owner)] = owner
                 clouds = [self.store[cloud] for cloud in self.objects.clouds[pasted].tolist()]
-                np.concatenate(clouds, out=points[row, self.scan_room :][: len(owner)])
+                added = np.concatenate(clouds, out=points[row, self.scan_room :][: len(owner)])
+                if (plane := self.planes[frame]) is not None:
+                    _lower_onto(plane, boxes[row, self.box_room :][: len(pasted)], added, owner)
             moves[row] = self._draw_move(position)
         shuffler = np.random.default_rng(seed_for(self.seed, "points", positions.start))
         arrays = (
@@ -123,14 +131,26 @@ class SceneBatches:
         by_size = self.sizes[drawn].argsort(kind="stable")
         return drawn[np.sort(by_size[self.sizes[drawn[by_size]].cumsum() <= self.paste_room])]
 
-    def _draw_move(self, position: int) -> tuple[float, float, float]:
+    def _draw_move(self, position: int) -> tuple[float, ...]:
         random = np.random.default_rng(seed_for(self.seed, "move", position))
         mirror = -1.0 if random.random() < self.settings.FLIP_PROBABILITY else 1.0
         turn = random.uniform(-self.settings.MAX_TURN, self.settings.MAX_TURN)
-        return mirror, turn, 1 + random.uniform(-1, 1) * self.settings.MAX_SCALING
+        scale = 1 + random.uniform(-1, 1) * self.settings.MAX_SCALING
+        return mirror, turn, scale, *random.normal(0, self.settings.SHIFT_STD, 3)
 
 
-def _list_objects(records: list[Record], classes: list[str], store: ScanStore) -> _Objects:
+def _lower_onto(
+    plane: np.ndarray, boxes: np.ndarray, points: np.ndarray, owner: np.ndarray
+) -> None:
+    """Move (K, 7) boxes and their (Q, 4) points, in place, by each box's height over the plane."""
+    heights = boxes[:, :3] @ plane[:3] - boxes[:, 5] / 2 * plane[2] + plane[3]
+    boxes[:, 2] -= heights
+    points[:, 2] -= heights[owner]
+
+
+def _list_objects(
+    records: list[Record], classes: list[str], store: ScanStore | NoScans
+) -> _Objects:
     ids = {name: number for number, name in enumerate(classes)}
     parts = []
     for frame, record in enumerate(records):

@@ -1,4 +1,4 @@
-"""All that differs between training on images and on point clouds."""
+"""All that differs between training in 2D and in 3D."""
 
 from __future__ import annotations
 
@@ -10,26 +10,33 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-from dw2d3d.data.augment import Draws, augment
+from dw2d3d.data.augment import augment
+from dw2d3d.data.camera_batches import CameraBatches, CameraDraws, CameraInputs
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.image_batches import ImageBatches, ImageInputs
+from dw2d3d.data.object_noise import ObjectNoise
 from dw2d3d.data.scene_batches import ScanInputs, SceneBatches
+from dw2d3d.errors import UserError
 from dw2d3d.evaluation.coco import CocoEvaluator
-from dw2d3d.modeling.build import takes_lidar
+from dw2d3d.modeling.build import detector_class
+from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.structures import Scenes
+from dw2d3d.structures.classes import per_class
 
 Scalars = dict[str, Union[Tensor, float]]
 
 
 class Images:
     fixed_shapes = False
+    tensor_batches = False  # Detectron2's models move their own inputs
     test_batch_size = 1  # padding to a neighbour's size would change an image's detections
 
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg = cfg
 
     def load(self, name: str) -> Dataset:
-        return load_dataset(name, lidar=False)
+        return load_dataset(name)
 
     def training_batches(self, records: list[Record]) -> ImageBatches:
         return ImageBatches(self.cfg, records)
@@ -48,16 +55,19 @@ class Images:
 
 
 class PointClouds:
-    fixed_shapes = True
+    tensor_batches = True
     test_batch_size = 4
 
-    def __init__(self, cfg: CfgNode) -> None:
-        self.cfg = cfg
+    def __init__(self, cfg: CfgNode, detector: type[AnchorDetector]) -> None:
+        self.cfg, self.sensors = cfg, detector.sensors
+        noise = ObjectNoise(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD, cfg.INPUT.LIDAR.OBJECT_MAX_TURN)
+        self.noise = noise if any(noise.shift_std) or noise.max_turn else None
+        self.fixed_shapes = detector.fixed_shapes and not self.noise
 
     def load(self, name: str) -> Dataset:
-        return load_dataset(name, lidar=True)
+        return load_dataset(name, self.sensors)
 
-    def training_batches(self, records: list[Record]) -> SceneBatches:
+    def training_batches(self, records: list[Record]) -> Any:
         return SceneBatches(self.cfg, records)
 
     def test_inputs(self, records: list[Record]) -> ScanInputs:
@@ -68,18 +78,44 @@ class PointClouds:
 
         return KittiEvaluator(dataset.records, self.cfg.DATASETS.CLASSES, folder)
 
-    @staticmethod
-    def losses(model: Any, draws: Draws) -> tuple[dict[str, Tensor], Scalars]:
-        scenes, counts = augment(draws)
+    def losses(self, model: Any, batch: Any) -> tuple[dict[str, Tensor], Scalars]:
+        scenes, counts = self.scenes(batch)
         losses, statistics = model.losses(scenes)
         return losses, {**statistics, **counts}
+
+    def scenes(self, batch: Any) -> tuple[Scenes, dict[str, Tensor]]:
+        return augment(batch, self.noise)
+
+
+class CameraScenes(PointClouds):
+    """3D scenes with an image, and with points if the detector reads them."""
+
+    test_batch_size = Images.test_batch_size
+
+    def training_batches(self, records: list[Record]) -> CameraBatches:
+        classes, key = self.cfg.DATASETS.CLASSES, "INPUT.LIDAR.PASTE_COUNT"
+        if self.noise or any(per_class(self.cfg.INPUT.LIDAR.PASTE_COUNT, classes, key)):
+            raise UserError(
+                f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for a detector that reads "
+                "the camera, whose image would not show the change"
+            )
+        return CameraBatches(self.cfg, records)
+
+    def test_inputs(self, records: list[Record]) -> CameraInputs:
+        return CameraInputs(self.cfg, records)
+
+    def scenes(self, batch: CameraDraws) -> tuple[Scenes, dict[str, Tensor]]:
+        return augment(batch.draws)[0]._replace(cameras=batch.cameras), {}
 
 
 Domain = Union[Images, PointClouds]
 
 
 def domain_of(cfg: CfgNode) -> Domain:
-    return PointClouds(cfg) if takes_lidar(cfg) else Images(cfg)
+    detector = detector_class(cfg)
+    if not issubclass(detector, AnchorDetector):
+        return Images(cfg)
+    return (CameraScenes if "camera" in detector.sensors else PointClouds)(cfg, detector)
 
 
 class _Collector(EventStorage):

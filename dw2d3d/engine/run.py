@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from torch import nn
@@ -24,7 +23,8 @@ from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
 from dw2d3d.engine.domains import Domain, domain_of
 from dw2d3d.engine.logs import file_log
-from dw2d3d.engine.saved_config import check_same_model, check_same_run, saved_config
+from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
+from dw2d3d.engine.solver import scale_to_processes
 from dw2d3d.engine.testing import test
 from dw2d3d.engine.trainer import Results, Trainer
 from dw2d3d.engine.weights import HUB_PREFIX, read_weights
@@ -42,7 +42,7 @@ def train(
     A run already in OUTPUT_DIR is continued with `resume`, replaced with `overwrite`, and
     otherwise left alone.
     """
-    cfg = _own_copy(DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size()))
+    cfg = scale_to_processes(_own_copy(cfg), comm.get_world_size())
     folder = Path(cfg.OUTPUT_DIR)
     last = files.last_checkpoint(folder) if resume else None
     if not last:
@@ -96,9 +96,11 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     checkpoint = read(source)
     classes = checkpoint.get("classes") or cfg.DATASETS.CLASSES
     set_classes(cfg, classes or classes_of(_load(domain_of(cfg), cfg.DATASETS.TEST[:1])), typed)
+    saved = saved_config(checkpoint)
+    adopt_quirks(cfg, saved, typed)
     model = _build(cfg)
     Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
-    check_same_model(cfg, saved_config(checkpoint), source, typed)
+    check_same_model(cfg, saved, source, typed)
     return model.eval()
 
 
@@ -121,6 +123,7 @@ def _set_up_training(cfg: CfgNode, last: Path | None, typed: Collection[str]) ->
     if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
         logger.warning("%s was trained on other classes, or in another order", source)
 
+    adopt_quirks(cfg, saved, typed)
     model = _build(cfg)
     if checkpoint:
         Checkpointer(model, cfg).restore(checkpoint, source, whole=bool(last))

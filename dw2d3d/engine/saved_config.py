@@ -30,6 +30,12 @@ def saved_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return dict(flatten(yaml.safe_load(checkpoint["config"]))) if FORMAT_KEY in checkpoint else {}
 
 
+def adopt_quirks(cfg: CfgNode, saved: dict[str, Any], typed: Collection[str]) -> None:
+    """Imported weights, and all that are trained from them, work only with their quirks."""
+    if "MODEL.MMDET3D_QUIRKS" not in typed:
+        cfg.MODEL.MMDET3D_QUIRKS = saved.get("MODEL.MMDET3D_QUIRKS", cfg.MODEL.MMDET3D_QUIRKS)
+
+
 def check_same_model(
     cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
 ) -> None:

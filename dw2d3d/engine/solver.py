@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer
 from detectron2.solver import get_default_optimizer_params
 from detectron2.utils import comm
 from torch import Tensor, distributed, nn
@@ -28,6 +29,10 @@ class Solver:
             bias_lr_factor=solver.BIAS_LR_FACTOR,
             weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
         )
+        if solver.BACKBONE_LR_FACTOR != 1 and hasattr(model, "backbone"):
+            groups = _with_own_rate(
+                groups, model.get_submodule("backbone"), solver.BACKBONE_LR_FACTOR
+            )
         self.parameters = [parameter for group in groups for parameter in group["params"]]
         self.base_rates = [group["lr"] for group in groups]
         self.gradients = _share_gradient_buffer(self.parameters)
@@ -84,13 +89,22 @@ class Solver:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
 
+def scale_to_processes(cfg: CfgNode, processes: int) -> CfgNode:
+    """Detectron2's scaling from SOLVER.REFERENCE_WORLD_SIZE, but AdamW's rate grows by the root."""
+    scaled = DefaultTrainer.auto_scale_workers(cfg, processes)
+    growth = scaled.SOLVER.IMS_PER_BATCH / cfg.SOLVER.IMS_PER_BATCH
+    if growth != 1 and cfg.SOLVER.OPTIMIZER == "AdamW":
+        scaled.SOLVER.BASE_LR = cfg.SOLVER.BASE_LR * math.sqrt(growth)
+    return scaled
+
+
 def rate_factor(solver: CfgNode, step: int) -> float:
     """The learning rate at a step, as a multiple of BASE_LR."""
     progress = step / solver.MAX_ITER
     if solver.LR_SCHEDULER_NAME == "Cyclic":
         factor = _cycle(progress, 1, _CYCLE_PEAK, _CYCLE_END)
     elif solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-        factor = _ease(1, solver.get("BASE_LR_END", 0) / (solver.BASE_LR or 1), progress)
+        factor = _ease(1, solver.BASE_LR_END / (solver.BASE_LR or 1), progress)
     else:
         factor = solver.GAMMA ** bisect_right(sorted(solver.STEPS), step)
     if step < solver.WARMUP_ITERS:
@@ -115,6 +129,19 @@ def _cycle(progress: float, start: float, middle: float, end: float) -> float:
 
 def _ease(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _with_own_rate(
+    groups: list[dict[str, Any]], backbone: nn.Module, factor: float
+) -> list[dict[str, Any]]:
+    """The groups, with the backbone's ResNet split off at `factor` times their rate."""
+    resnet = set(getattr(backbone, "bottom_up", backbone).parameters())
+    return [
+        {**group, "params": members, "lr": group["lr"] * (factor if is_resnet else 1)}
+        for group in groups
+        for is_resnet in (False, True)
+        if (members := [p for p in group["params"] if (p in resnet) == is_resnet])
+    ]
 
 
 def _share_gradient_buffer(parameters: list[Tensor]) -> Tensor:

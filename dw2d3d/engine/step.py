@@ -1,4 +1,4 @@
-"""One forward and backward pass: eager on a CPU, and a compiled CUDA graph where shapes allow."""
+"""One forward and backward pass: eager, or on a GPU a compiled CUDA graph where shapes allow."""
 
 from __future__ import annotations
 
@@ -34,13 +34,15 @@ class Pass:
         self.device = torch.device(cfg.MODEL.DEVICE)
         self.share = 1 / cfg.SOLVER.ACCUMULATE
         self.bf16 = cfg.SOLVER.AMP.ENABLED and has_fast_bf16(self.device)
-        self.moves_batch = domain.fixed_shapes  # Detectron2's models move their own
+        self.moves_batch = domain.tensor_batches
 
     def __call__(self, batch: Any) -> Report:
         return self.run(self.to_device(batch) if self.moves_batch else batch)
 
     def to_device(self, batch: Any) -> Any:
-        return type(batch)(*(tensor.to(self.device, non_blocking=True) for tensor in batch))
+        if isinstance(batch, Tensor):
+            return batch.to(self.device, non_blocking=True)
+        return type(batch)(*map(self.to_device, batch))
 
     def run(self, batch: Any) -> Report:
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):

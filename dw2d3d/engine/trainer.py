@@ -51,7 +51,7 @@ class Trainer(TrainerBase):
     ) -> None:
         super().__init__()
         self.cfg, self.model, self.test = cfg, model.train(), test
-        self.pins = domain.fixed_shapes and cfg.MODEL.DEVICE != "cpu"
+        self.pins = domain.tensor_batches and cfg.MODEL.DEVICE != "cpu"
         self.batches = domain.training_batches(records)
         self.solver = Solver(cfg, model)
         self.run_pass = build_pass(cfg, model, domain)
@@ -88,7 +88,7 @@ class Trainer(TrainerBase):
             start = time.perf_counter()
             batch = next(self.loader)
             waited = {"data_time": time.perf_counter() - start}
-            # R-CNNs sample their anchors and RoIs from PyTorch's generator.
+            # Object noise, dropout and the sampling of RoIs draw from PyTorch's generator.
             torch.manual_seed(seed_for(self.cfg.SEED, "step", self.iter, part, comm.get_rank()))
             try:
                 report = self.run_pass(batch)

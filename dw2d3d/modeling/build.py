@@ -9,8 +9,11 @@ from torch import nn
 
 from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError, blaming_config
+from dw2d3d.modeling.camera import imvoxelnet, mvxnet  # noqa: F401
 from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
-from dw2d3d.modeling.lidar.pointpillars import PointPillars
+from dw2d3d.modeling.lidar import pointpillars, second  # noqa: F401
+from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.parta2 import detector  # noqa: F401
 
 # These have the stock parts' parameters, and with DW off their losses.
 _META_ARCHITECTURES = {"RetinaNet": "DWRetinaNet", "FCOS": "DWFCOS"}
@@ -28,16 +31,25 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     if cfg.MODEL.DW.ENABLED and not any(isinstance(part, Weighting) for part in model.modules()):
         raise UserError(
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
-            f"RetinaNet, FCOS, PointPillars and {', '.join(_ROI_HEADS)} do."
+            f"RetinaNet, FCOS, the 3D detectors and {', '.join(_ROI_HEADS)} do."
         )
+    if isinstance(model, AnchorDetector):
+        _keep_norms_up(model, cfg.SOLVER.MAX_ITER)
     if any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE):  # its kernels need contiguous weights
         return model
-    return model.to(memory_format=torch.channels_last)
+    nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
+    return nn.utils.convert_conv3d_weight_memory_format(model, torch.channels_last_3d)
 
 
-def takes_lidar(cfg: CfgNode) -> bool:
-    """Whether the detector reads point clouds, and not images."""
-    return issubclass(META_ARCH_REGISTRY.get(_meta_architecture(cfg)), PointPillars)
+def detector_class(cfg: CfgNode) -> type[nn.Module]:
+    return META_ARCH_REGISTRY.get(_meta_architecture(cfg))
+
+
+def _keep_norms_up(model: nn.Module, steps: int) -> None:
+    """At the recipes' momentum of 0.01, a short run would end with statistics of its early self."""
+    for module in model.modules():
+        if isinstance(module, (nn.BatchNorm1d, nn.BatchNorm2d)):
+            module.momentum = max(module.momentum or 0.0, min(30 / steps, 0.1))
 
 
 def _meta_architecture(cfg: CfgNode) -> str:

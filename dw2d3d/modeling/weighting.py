@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from detectron2.config import CfgNode
 
 
-def build_weighting(cfg: CfgNode, least_threshold: float = 0.0) -> Weighting:
-    """The weighting of one head or stage. With DW off it only gathers the statistics."""
+def build_weighting(cfg: CfgNode, least_threshold: float = 0.0, applies: bool = True) -> Weighting:
+    """One head's weighting. Unless DW is on and `applies`, it only gathers the statistics."""
     check_dw(cfg)
     dw = cfg.MODEL.DW
     threshold: Threshold
@@ -24,7 +24,7 @@ def build_weighting(cfg: CfgNode, least_threshold: float = 0.0) -> Weighting:
         threshold = [max(value, least_threshold) for value in by_class]
     else:
         threshold = max(dw.IOU_THRESHOLD, least_threshold)
-    if not dw.ENABLED:
+    if not (dw.ENABLED and applies):
         return Weighting(threshold)
     return WEIGHTINGS[dw.WEIGHTING](threshold, alpha=dw.ALPHA, beta=dw.BETA, normalize=dw.NORMALIZE)
 

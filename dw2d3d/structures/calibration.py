@@ -51,6 +51,11 @@ class Calibration:
         lines = (f"{key}: {' '.join(f'{x:.12e}' for x in m.flat)}\n" for key, m in matrices.items())
         path.write_text("".join(lines))
 
+    @property
+    def lidar_to_image(self) -> np.ndarray:
+        """(3, 4), from LiDAR points to homogeneous pixels."""
+        return self.projection @ np.vstack([self.lidar_to_camera, (0, 0, 0, 1)])
+
     def to_camera(self, points: np.ndarray) -> np.ndarray:
         """(..., 3) LiDAR points → (..., 3) camera points."""
         return _transform(self.lidar_to_camera, points)

@@ -24,7 +24,7 @@ STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_S
 
 @pytest.fixture(scope="module")
 def records(streets):
-    return load_dataset(f"kitti:{streets}:train", lidar=True).records
+    return load_dataset(f"kitti:{streets}:train", ["lidar"]).records
 
 
 def scenes(records, overrides="", positions=range(7)):
@@ -63,7 +63,7 @@ def test_pasted_objects_bring_their_own_points_and_meet_nothing(records):
     pasted = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 9")
     plain = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
     assert (pasted.labels >= 0).sum() > 1.5 * (plain.labels >= 0).sum()
-    for points, mask, boxes, labels in zip(*pasted):
+    for points, mask, boxes, labels in zip(*pasted[:4]):
         points, boxes = points[mask], boxes[labels >= 0]
         assert labels[labels >= 0].bincount().max() <= 9
         footprints = [Polygon(corners[:4, :2]) for corners in box_corners(boxes).numpy()]
@@ -104,7 +104,7 @@ def test_a_frame_depends_on_its_position_and_the_seed_alone(records):
 
 def test_the_cache_notices_changed_scans_and_labels(own_streets):
     def first_clouds():
-        store = ScanStore(load_dataset(f"kitti:{own_streets}:train", lidar=True).records)
+        store = ScanStore(load_dataset(f"kitti:{own_streets}:train", ["lidar"]).records)
         return store[0].copy(), store[1].copy()
 
     scan, _ = first_clouds()

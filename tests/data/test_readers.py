@@ -15,13 +15,13 @@ from dw2d3d.errors import MissingData, UserError
 
 def test_kitti_frame_000000_has_its_published_box(real_data, monkeypatch):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(real_data))
-    scans = load_dataset("kitti_trainval", lidar=True)
+    scans = load_dataset("kitti_trainval", ["lidar"])
     record = next(r for r in scans.records if r["image_id"] == "000000")
     expected = [8.7314, -1.8559, -1.5997 + 1.89 / 2, 1.20, 0.48, 1.89, -1.5808]
     np.testing.assert_allclose(record["boxes"][0], expected, atol=1e-3)
     points = read_scan(record)  # of a full turn of 115,384
     assert 15_000 < len(points) < 25_000 and (np.abs(points[:, 1]) < points[:, 0]).all()
-    images = load_dataset("kitti_2d_trainval", lidar=False)
+    images = load_dataset("kitti_2d_trainval")
     assert [r["image_id"] for r in images.records] == [r["image_id"] for r in scans.records]
     assert list(images.classes) == list(scans.classes) == ["Car", "Pedestrian", "Cyclist"]
     assert sum(a["category"] == "Car" for r in images.records for a in r["annotations"]) == 209
@@ -29,16 +29,16 @@ def test_kitti_frame_000000_has_its_published_box(real_data, monkeypatch):
 
 def test_kitti_needs_no_images_for_lidar_and_no_scans_for_images(own_streets, streets):
     shutil.rmtree(own_streets / "training/image_2")
-    assert len(load_dataset(f"kitti:{own_streets}:val", lidar=True).records) == 3
+    assert len(load_dataset(f"kitti:{own_streets}:val", ["lidar"]).records) == 3
     with pytest.raises(MissingData, match="image_2 is missing"):
-        load_dataset(f"kitti:{own_streets}:val", lidar=False)
+        load_dataset(f"kitti:{own_streets}:val")
     shutil.copytree(streets / "training/image_2", own_streets / "training/image_2")
     shutil.rmtree(own_streets / "training/velodyne")
-    assert len(load_dataset(f"kitti:{own_streets}", lidar=False).records) == 10
+    assert len(load_dataset(f"kitti:{own_streets}").records) == 10
 
 
 def test_points_that_are_not_finite_are_dropped(own_streets):
-    record = load_dataset(f"kitti:{own_streets}", lidar=True).records[0]
+    record = load_dataset(f"kitti:{own_streets}", ["lidar"]).records[0]
     before = read_scan(record)
     with (own_streets / "training/velodyne/000000.bin").open("ab") as file:
         np.array([[9, 0, 0, np.nan], [np.inf, 0, 0, 0]], np.float32).tofile(file)
@@ -60,12 +60,12 @@ def test_points_that_are_not_finite_are_dropped(own_streets):
 def test_broken_kitti_files_are_named(own_streets, file, content, message):
     (own_streets / "training" / file).write_text(content)
     with pytest.raises(UserError, match=message):
-        load_dataset(f"kitti:{own_streets}:train", lidar=True)
+        load_dataset(f"kitti:{own_streets}:train", ["lidar"])
 
 
 def test_coco_is_read_as_detectron2_reads_it(real_data):
     file = real_data / "coco/annotations/instances_val2017.json"
-    dataset = load_dataset(f"coco:{file}", lidar=False)
+    dataset = load_dataset(f"coco:{file}")
     ours = sorted(number_classes(dataset.records, dataset.classes), key=lambda r: r["image_id"])
     theirs = load_coco_json(str(file), str(real_data / "coco/val2017"), "coco_twin")
     assert list(dataset.classes) == MetadataCatalog.get("coco_twin").thing_classes
@@ -82,7 +82,7 @@ def test_coco_is_read_as_detectron2_reads_it(real_data):
     [("coco:val2017", 50), ("aquarium:val", 190), ("coco_exports/roboflow:test", 5)],
 )
 def test_coco_folders_are_found_by_split(real_data, name, images):
-    assert len(load_dataset(f"coco:{real_data}/{name}", lidar=False).records) == images
+    assert len(load_dataset(f"coco:{real_data}/{name}").records) == images
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def coco_file(tmp_path):
 
 
 def test_a_coco_file_may_have_a_bom_and_ids_from_zero(coco_file):
-    dataset = load_dataset(coco_file("utf-8-sig"), lidar=False)
+    dataset = load_dataset(coco_file("utf-8-sig"))
     assert dataset.class_ids == {"b": 0, "café": 7}
     assert dataset.records[0]["annotations"][0]["area"] == 6
 
@@ -118,16 +118,16 @@ def test_a_coco_file_may_have_a_bom_and_ids_from_zero(coco_file):
 )
 def test_broken_coco_annotations_are_named(coco_file, changes, message):
     with pytest.raises(UserError, match=rf"x.json, annotations\[0\]: {message}"):
-        load_dataset(coco_file(**changes), lidar=False)
+        load_dataset(coco_file(**changes))
 
 
 def test_a_data_set_that_a_user_registered():
     record = {"file_name": "a.png", "annotations": [{"category_id": 1, "bbox": [0, 0, 1, 1]}]}
     DatasetCatalog.register("own_set", lambda: [record])
     MetadataCatalog.get("own_set").thing_classes = ["x", "y"]
-    (loaded,) = number_classes(load_dataset("own_set", lidar=False).records, ["y"])
+    (loaded,) = number_classes(load_dataset("own_set").records, ["y"])
     assert loaded["annotations"][0]["category_id"] == 0
     with pytest.raises(UserError, match="no point clouds"):
-        load_dataset("own_set", lidar=True)
+        load_dataset("own_set", ["lidar"])
     with pytest.raises(UserError, match="did you mean kitti_train"):
-        load_dataset("kitti_trian", lidar=True)
+        load_dataset("kitti_trian", ["lidar"])

@@ -14,6 +14,7 @@ from dw2d3d.modeling.lidar.anchors import AnchorGrid, decode, direction_of, enco
 from dw2d3d.modeling.lidar.assignment import assign
 from dw2d3d.modeling.losses import FocalLoss
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
+from dw2d3d.ops.boxes import is_proper
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 _PRIOR = 0.01
@@ -21,7 +22,7 @@ _PRIOR = 0.01
 
 class Detections(NamedTuple):
     boxes: Tensor  # (N, 7)
-    scores: Tensor  # (N,), best first
+    scores: Tensor  # (N,)
     labels: Tensor  # (N,)
 
 
@@ -34,6 +35,7 @@ class AnchorHead(nn.Module):
         anchors: AnchorGrid,
         weighting: Weighting,
         *,
+        match_any_class: bool = False,
         iou_backend: str = "exact",
         candidates: int = 100,
         score_threshold: float = 0.1,
@@ -43,6 +45,7 @@ class AnchorHead(nn.Module):
         super().__init__()
         check_iou_backend(iou_backend)
         self.anchors, self.weighting, self.iou_backend = anchors, weighting, iou_backend
+        self.match_any_class = match_any_class
         self.candidates, self.max_detections = candidates, max_detections
         self.score_threshold, self.nms_threshold = score_threshold, nms_threshold
         self.widths = [anchors.num_classes, 7, 2]
@@ -64,7 +67,7 @@ class AnchorHead(nn.Module):
         if labels.shape[1] == 0:
             boxes, labels = F.pad(boxes, (0, 0, 0, 1)), F.pad(labels, (0, 1), value=-1)
         boxes = torch.where(labels[..., None] >= 0, boxes, 0.0)
-        match = assign(self.anchors, boxes, labels)
+        match = assign(self.anchors, boxes, labels, self.match_any_class)
         frame = torch.arange(len(labels), device=labels.device)[:, None]
         objects = (match.boxes + frame * labels.shape[1]).flatten()
         valid, label = match.valid.flatten(), labels.flatten()[objects].clamp(min=0)
@@ -96,14 +99,24 @@ class AnchorHead(nn.Module):
         return losses, statistics
 
     def detect(self, predictions: Tensor) -> Detections:
-        """One frame's (anchors, C + 9) predictions → its detections, after NMS by class."""
+        """One frame's (anchors, C + 9) predictions → its detections, best first."""
+        boxes, probs = self.best_boxes(predictions, self.candidates)
+        rows, labels = (probs > self.score_threshold).nonzero(as_tuple=True)
+        found = Detections(boxes[rows], probs[rows, labels], labels)
+        keep = self.survivors(found)
+        return Detections(*(field[keep] for field in found))
+
+    def best_boxes(self, predictions: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The (N, 7) boxes and (N, C) probabilities of a frame's best `count` anchors."""
         best = predictions[:, : self.widths[0]].amax(1)
-        index = best.topk(min(self.candidates, len(best))).indices
+        index = best.topk(min(count, len(best))).indices
         logits, residuals, directions = predictions[index].float().split(self.widths, 1)
         boxes = decode(residuals, self.anchors(index))
         boxes[:, 6] = with_direction(boxes[:, 6], directions.argmax(1))
-        scores = logits.sigmoid() * boxes.isfinite().all(1, keepdim=True)
-        rows, labels = (scores > self.score_threshold).nonzero(as_tuple=True)
-        boxes, scores = boxes[rows], scores[rows, labels]
-        keep = rotated_nms(boxes, scores, self.nms_threshold, labels)[: self.max_detections]
-        return Detections(boxes[keep], scores[keep], labels[keep])
+        proper = is_proper(boxes)
+        return boxes[proper], logits[proper].sigmoid()
+
+    def survivors(self, found: Detections) -> Tensor:
+        """(K,) indices, best first, of those that pass the score threshold and NMS by class."""
+        keep = rotated_nms(found.boxes, found.scores, self.nms_threshold, found.labels)
+        return keep[found.scores[keep] > self.score_threshold][: self.max_detections]

@@ -26,13 +26,18 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def assign(grid: AnchorGrid, boxes: Tensor, labels: Tensor) -> Assignment:
+def assign(grid: AnchorGrid, boxes: Tensor, labels: Tensor, any_class: bool = False) -> Assignment:
     """Match (B, M, 7) boxes, whose (B, M) labels are −1 on padding, to anchors of their class.
 
     An anchor is positive for its best box from the positive IoU upwards, and background below the
     negative IoU. A box also takes all its best anchors if they reach the negative IoU, the later
-    box winning.
+    box winning. With `any_class`, it does so with each class's anchors in turn.
     """
+    if any_class:
+        classes = torch.arange(grid.num_classes, device=labels.device)
+        as_each = torch.where(labels[..., None] >= 0, classes, -1).flatten(1)
+        match = assign(grid, boxes.repeat_interleave(len(classes), 1), as_each)
+        return match._replace(boxes=match.boxes // len(classes))
     frames, count = labels.shape
     index, ious = _nearby_anchors(grid, boxes, labels)
     window = index.shape[2]

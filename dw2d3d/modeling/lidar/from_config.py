@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from torch import nn
 
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.anchors import AnchorClass, AnchorGrid
 from dw2d3d.modeling.lidar.bev_network import BevNetwork
+from dw2d3d.modeling.lidar.sparse_encoder import SparseEncoder
+from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, Voxelizer, sparse_shape
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class
@@ -17,36 +22,64 @@ if TYPE_CHECKING:
     from detectron2.config import CfgNode
 
 
-def build_pillar_grid(cfg: CfgNode) -> VoxelGrid:
-    bounds, size = cfg.MODEL.POINT_RANGE, cfg.MODEL.PILLARS.SIZE
+def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int]) -> VoxelGrid:
+    """MODEL.POINT_RANGE in cells of this x, y and z size, where None is the whole range."""
+    bounds = cfg.MODEL.POINT_RANGE
     if len(bounds) != 6 or any(bounds[i] >= bounds[i + 3] for i in range(3)):
         raise UserError(f"MODEL.POINT_RANGE must be the least x, y, z, then the most, not {bounds}")
-    multiple = math.prod(cfg.MODEL.BEV.STRIDES)
-    for axis, name in enumerate("xy"):
-        pillars = (bounds[axis + 3] - bounds[axis]) / size
-        if abs(pillars - multiple * round(pillars / multiple)) > 1e-3:
+    sides = [bounds[axis + 3] - bounds[axis] for axis in range(3)]
+    cell = tuple(step or side for step, side in zip(size, sides))
+    stride = math.prod(strides)
+    for name, side, step, multiple in zip("xyz", sides, cell, (stride, stride, 1)):
+        if abs(side / step - multiple * round(side / step / multiple)) > 1e-3:
             raise UserError(
-                f"MODEL.POINT_RANGE holds {pillars:g} pillars of {size:g} m along {name}, but "
-                f"MODEL.BEV.STRIDES needs a multiple of {multiple}"
+                f"MODEL.POINT_RANGE holds {side / step:g} cells of {step:g} m along {name}, but "
+                f"the network needs a multiple of {multiple}"
             )
-    return VoxelGrid(tuple(bounds[:3]), tuple(bounds[3:]), (size, size, bounds[5] - bounds[2]))
+    return VoxelGrid(tuple(bounds[:3]), tuple(bounds[3:]), cell)
 
 
-def build_bev_network(cfg: CfgNode, in_channels: int) -> BevNetwork:
+def build_sparse_parts(
+    cfg: CfgNode, in_channels: int, caps: VoxelCaps | None
+) -> dict[str, nn.Module]:
+    """SECOND's voxelizer, encoder, network and head."""
+    voxels = cfg.MODEL.VOXELS
+    grid = build_grid(cfg, voxels.SIZE, [2 ** (len(voxels.WIDTHS) - 1), *cfg.MODEL.BEV.STRIDES])
+    encoder = SparseEncoder(
+        in_channels,
+        sparse_shape(grid)[0],
+        widths=voxels.WIDTHS,
+        depth=voxels.DEPTH,
+        out_width=voxels.OUT_WIDTH,
+    )
+    if encoder.out_channels <= 0:
+        raise UserError(
+            f"MODEL.POINT_RANGE is {grid.shape[2]} voxels high, which is too few for the "
+            f"{len(voxels.WIDTHS)} stages of MODEL.VOXELS.WIDTHS"
+        )
+    rest = build_bev_and_head(cfg, grid, encoder.out_channels, encoder.stride)
+    return {"voxelizer": Voxelizer(grid, caps), "encoder": encoder, **rest}
+
+
+def build_bev_and_head(
+    cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int = 1
+) -> dict[str, nn.Module]:
+    """The network and head on a bird's-eye map whose cells are `stride` of the grid's."""
     bev = cfg.MODEL.BEV
-    if not 0 < len(bev.WIDTHS) == len(bev.DEPTHS) == len(bev.STRIDES):
+    if not len(bev.WIDTHS) == len(bev.DEPTHS) == len(bev.STRIDES):
         raise UserError("MODEL.BEV.WIDTHS, DEPTHS and STRIDES need one number each for every block")
-    return BevNetwork(
+    network = BevNetwork(
         in_channels,
         widths=bev.WIDTHS,
         depths=bev.DEPTHS,
         strides=bev.STRIDES,
         up_width=bev.UP_WIDTH,
     )
+    head = build_anchor_head(cfg, grid, network.out_channels, stride * network.stride)
+    return {"network": network, "head": head}
 
 
-def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, network: BevNetwork) -> AnchorHead:
-    """A head with its anchors at the centres of the network's output cells."""
+def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int) -> AnchorHead:
     head = cfg.MODEL.ANCHOR_HEAD
     settings = [
         per_class(head[key], cfg.DATASETS.CLASSES, f"MODEL.ANCHOR_HEAD.{key}")
@@ -58,13 +91,18 @@ def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, network: BevNetwork) -> Anc
             raise UserError(f"MODEL.ANCHOR_HEAD.SIZE of {name} must be l, w, h, not {anchor.size}")
         if not 0 < anchor.negative_iou <= anchor.positive_iou <= 1:
             raise UserError(f"MODEL.ANCHOR_HEAD: {name} needs 0 < NEGATIVE_IOU ≤ POSITIVE_IOU ≤ 1")
-    spacing = [size * network.stride for size in grid.voxel_size[:2]]
-    origin = [lower + step / 2 for lower, step in zip(grid.lower, spacing)]
-    shape = [cells // network.stride for cells in grid.shape[:2]]
+    shape = [cells // stride for cells in grid.shape[:2]]
+    if head.PLACEMENT == "centres":
+        spacing = [size * stride for size in grid.voxel_size[:2]]
+        origin = [lower + step / 2 for lower, step in zip(grid.lower, spacing)]
+    else:
+        spacing = [(grid.upper[i] - grid.lower[i]) / max(shape[i] - 1, 1) for i in range(2)]
+        origin = list(grid.lower[:2])
     return AnchorHead(
-        network.out_channels,
+        in_channels,
         AnchorGrid(classes, origin, spacing, shape),
         build_weighting(cfg),
+        match_any_class=head.MATCH_ANY_CLASS,
         iou_backend=cfg.MODEL.DW.IOU_BACKEND,
         candidates=head.TOPK_CANDIDATES_TEST,
         score_threshold=head.SCORE_THRESH_TEST,

@@ -1,0 +1,11 @@
+# A tiny image network, trained from scratch.
+MODEL:
+  BACKBONE: {NAME: build_tiny_resnet_fpn_backbone}
+  RESNETS: {NORM: BN, STEM_OUT_CHANNELS: 16, RES2_OUT_CHANNELS: 16}
+  FPN: {OUT_CHANNELS: 16}
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  BACKBONE_LR_FACTOR: 1
+  LR_SCHEDULER_NAME: Cyclic
+  WARMUP_ITERS: 0

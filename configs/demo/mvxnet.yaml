@@ -1,0 +1,10 @@
+_BASE_: [sparse_voxels.yaml, camera.yaml]
+MODEL:
+  FPN: {IN_FEATURES: [res2, res3]}
+  MVXNET: {WIDTH: 8}
+INPUT:
+  MIN_SIZE_TRAIN: [112, 128]
+  MAX_SIZE_TRAIN_FROM: 0
+  MAX_SIZE_TRAIN: 416
+  MIN_SIZE_TEST: 128
+  MAX_SIZE_TEST: 416

@@ -1,0 +1,21 @@
+# The image side starts from ImageNet. To start it from a KITTI detector, see mvxnet_2d.yaml.
+_BASE_: [base/sparse_voxels.yaml, base/kitti_camera.yaml]
+MODEL:
+  META_ARCHITECTURE: MVXNet
+  MVXNET: {WIDTH: 64}
+INPUT:
+  MIN_SIZE_TRAIN: [192, 768]
+  MAX_SIZE_TRAIN_FROM: 640
+  MAX_SIZE_TRAIN: 2560
+  LIDAR:
+    SHIFT_STD: 0.2
+SOLVER:
+  # MMDetection3D's 80 passes, and its rate of 0.003 for 16 frames, scaled by the square root.
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.0015
+  BASE_LR_END: 0.00001
+  MAX_ITER: 74240
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 4000
+  WARMUP_FACTOR: 0.1
+CUDNN_BENCHMARK: False  # nearly every batch has another size

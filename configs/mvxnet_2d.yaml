@@ -1,0 +1,17 @@
+# A Faster R-CNN on KITTI's images, for MVX-Net to start from:
+#   python train_net.py --config-file configs/mvxnet_2d.yaml
+#   python train_net.py --config-file configs/mvxnet.yaml MODEL.WEIGHTS output/mvxnet_2d/model_final.pth
+_BASE_: [faster_rcnn.yaml, base/kitti_camera.yaml]
+INPUT:
+  MIN_SIZE_TRAIN: [192, 768]
+  MAX_SIZE_TRAIN: 2560
+DATASETS:
+  TRAIN: [kitti_2d_train]
+  TEST: [kitti_2d_val]
+SOLVER:
+  # 20 passes over 3,712 frames.
+  REFERENCE_WORLD_SIZE: 1
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.01
+  STEPS: [6500, 8500]
+  MAX_ITER: 9280

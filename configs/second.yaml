@@ -1,0 +1,18 @@
+_BASE_: base/sparse_voxels.yaml
+MODEL:
+  META_ARCHITECTURE: SECOND
+  ANCHOR_HEAD:
+    MATCH_ANY_CLASS: True
+INPUT:
+  LIDAR:
+    PASTE_COUNT: {Car: 12, Pedestrian: 6, Cyclist: 6}
+    PASTE_MIN_POINTS: {Car: 5, Pedestrian: 10, Cyclist: 10}
+    OBJECT_SHIFT_STD: [1.0, 1.0, 0.5]
+    OBJECT_MAX_TURN: 0.785398
+SOLVER:
+  # MMDetection3D's 80 passes over 3,712 frames, and its rate of 0.0018 for 48 frames a batch,
+  # scaled by the square root.
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.000735
+  MAX_ITER: 37120
+  CLIP_GRADIENTS: {CLIP_VALUE: 10}

@@ -1,0 +1,89 @@
+"""The images of a 3D batch, with projections that follow every augmentation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from detectron2.data.detection_utils import read_image
+from detectron2.data.transforms import ResizeShortestEdge
+
+from dw2d3d.data.augment import Draws, move_points
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.order import seed_for
+from dw2d3d.data.scene_batches import ScanInputs, SceneBatches
+from dw2d3d.errors import UserError, blaming_config
+from dw2d3d.structures import Cameras
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+
+class CameraInputs(ScanInputs):
+    """Each record as a model's input at test time, with its "image" and "projection"."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+        super().__init__(records)
+        self.format = cfg.INPUT.FORMAT
+        self.resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+
+    def __getitem__(self, index: int) -> Record:
+        view = _view(self.records[index], self.format, self.resize, mirrored=False)
+        return {**super().__getitem__(index), **view}
+
+
+class CameraDraws(NamedTuple):
+    draws: Draws
+    cameras: Cameras  # which project the points and boxes as `augment` leaves them
+
+
+class CameraBatches:
+    """`SceneBatches`, with each frame's image at a random size, and mirrored if the scene is."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+        self.seed, self.settings, self.records = cfg.SEED, cfg.INPUT, records
+        with blaming_config("image input"):
+            self._resize(self.settings.MAX_SIZE_TRAIN)
+        self.scenes = SceneBatches(cfg, records)
+
+    def __getitem__(self, positions: range) -> CameraDraws:
+        draws, views = self.scenes[positions], []
+        frames = self.scenes.frames.take(positions.start, len(positions))
+        most = self.settings.MAX_SIZE_TRAIN
+        least = min(self.settings.MAX_SIZE_TRAIN_FROM or most, most)
+        for position, frame, move in zip(positions, frames, draws.moves.double()):
+            np.random.seed(seed_for(self.seed, "resize", position))  # Detectron2's generator
+            resize = self._resize(np.random.randint(least, most + 1))
+            view = _view(self.records[frame], self.settings.FORMAT, resize, bool(move[0] < 0))
+            view["projection"] = view["projection"] @ _as_matrix(move).inverse()
+            views.append(view)
+        return CameraDraws(draws, Cameras.stack(views))
+
+    def _resize(self, max_size: int) -> ResizeShortestEdge:
+        sizes, sampling = self.settings.MIN_SIZE_TRAIN, self.settings.MIN_SIZE_TRAIN_SAMPLING
+        return ResizeShortestEdge(sizes, max_size, sampling)
+
+
+def _view(record: Record, colours: str, resize: ResizeShortestEdge, mirrored: bool) -> Record:
+    """The (3, H, W) "image", and the float64 (3, 4) "projection" of LiDAR points onto it."""
+    try:
+        original = read_image(record["file_name"], colours)
+    except OSError as error:
+        raise UserError(f"{record['file_name']}: {error}") from None
+    image = resize.get_transform(original).apply_image(original)
+    height, width = image.shape[:2]
+    to_new = np.diag([width / original.shape[1], height / original.shape[0], 1])
+    if mirrored:
+        image, to_new[0] = image[:, ::-1], (-to_new[0, 0], 0, width)
+    projection = to_new @ record["calibration"].lidar_to_image
+    pixels = torch.from_numpy(image.copy()).permute(2, 0, 1)
+    return {"image": pixels, "projection": torch.from_numpy(projection)}
+
+
+def _as_matrix(move: torch.Tensor) -> torch.Tensor:
+    """A (6,) move as a (4, 4) matrix, read off from where it takes the axes and the origin."""
+    matrix = torch.eye(4, dtype=move.dtype)
+    *axes, origin = move_points(matrix[None, :, :3], move[None])[0]
+    matrix[:3] = torch.stack([*(axis - origin for axis in axes), origin], 1)
+    return matrix

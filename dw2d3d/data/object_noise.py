@@ -1,0 +1,54 @@
+"""Moving each object of a scene on its own, with its points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dw2d3d.ops import from_box_frame, paired_iou_bev, points_in_boxes, to_box_frame
+from dw2d3d.structures import Scenes
+
+_TRIES = (4, 16, 80)  # in rounds, since most objects find room at once
+
+
+class ObjectNoise(NamedTuple):
+    shift_std: Sequence[float]  # along x, y and z
+    max_turn: float
+
+
+def shake_objects(scenes: Scenes, solid: Tensor, noise: ObjectNoise) -> Scenes:
+    """Give each labelled box the first of 100 random poses that meets no other box.
+
+    Args:
+        solid: (B, M) the boxes that take up room, labelled or not.
+    """
+    boxes = _new_poses(scenes.boxes * solid[..., None], scenes.labels >= 0, noise)
+    moved = solid & (boxes != scenes.boxes).any(2)
+    inside, owner = (points_in_boxes(scenes.points, scenes.boxes) & moved[..., None]).max(1)
+    frame, point = inside.nonzero(as_tuple=True)
+    owner, points = owner[frame, point], scenes.points.clone()
+    local = to_box_frame(points[frame, point, :3], scenes.boxes[frame, owner])
+    points[frame, point, :3] = from_box_frame(local, boxes[frame, owner])
+    return scenes._replace(points=points, boxes=boxes)
+
+
+def _new_poses(boxes: Tensor, waiting: Tensor, noise: ObjectNoise) -> Tensor:
+    number = torch.arange(boxes.shape[1], device=boxes.device)
+    for count in _TRIES:
+        frame, own = waiting.nonzero(as_tuple=True)
+        tries = boxes[frame, own, None].repeat(1, count, 1)
+        tries[..., :3] += torch.randn_like(tries[..., :3]) * boxes.new_tensor(noise.shift_std)
+        tries[..., 6] += (2 * torch.rand_like(tries[..., 6]) - 1) * noise.max_turn
+        meets = paired_iou_bev(tries[:, :, None], boxes[frame, None]) > 0
+        fits, first = (~(meets & (number != own[:, None, None])).any(2)).max(1)
+        chosen = torch.zeros_like(boxes)
+        chosen[frame, own] = tries[torch.arange(len(own)), first] * fits[:, None]
+        # Two objects may choose the same free place. The earlier one takes it.
+        meets = paired_iou_bev(chosen[frame, own, None], chosen[frame]) > 0
+        fits &= ~(meets & (number < own[:, None])).any(1)
+        waiting[frame, own] = ~fits
+        boxes[frame[fits], own[fits]] = chosen[frame[fits], own[fits]]
+    return boxes

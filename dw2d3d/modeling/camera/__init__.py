@@ -1,0 +1,1 @@
+"""3D detectors that read a camera: alone, or beside the LiDAR."""

@@ -1,0 +1,53 @@
+"""From point clouds to what the encoders read: points grouped by voxel."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dw2d3d.ops import Sites, VoxelGrid, Voxels, voxelize
+
+
+class VoxelCaps(NamedTuple):
+    points: int  # in a voxel
+    voxels_train: int  # in a frame
+    voxels_test: int
+
+
+class Voxelizer(nn.Module):
+    """`voxelize` with the caps of training or of testing, or with none."""
+
+    def __init__(self, grid: VoxelGrid, caps: VoxelCaps | None = None) -> None:
+        super().__init__()
+        self.grid, self.caps = grid, caps
+
+    def forward(self, points: Tensor, mask: Tensor) -> Voxels:
+        """(B, P, 4) points and their (B, P) mask."""
+        most_points, train, test = self.caps or [points.shape[1]] * 3
+        return voxelize(points, mask, self.grid, most_points, train if self.training else test)
+
+
+def describe_points(voxels: Voxels, grid: VoxelGrid) -> Tensor:
+    """(B, P, 10): each point and its offsets from its voxel's mean and centre, or zeros."""
+    xyz, kept = voxels.points[..., :3], voxels.kept[..., None]
+    index = voxels.voxel[..., None].expand(-1, -1, 4)
+    sums = xyz.new_zeros(*voxels.cells.shape, 4)
+    sums = sums.scatter_add(1, index, torch.cat([xyz, kept.float()], 2)).gather(1, index)
+    mean = sums[..., :3] / sums[..., 3:].clamp(min=1)
+    centre = grid.centres(*grid.place(voxels.cells.gather(1, voxels.voxel)))
+    return torch.cat([voxels.points, xyz - mean, xyz - centre], 2) * kept
+
+
+def occupied_sites(voxels: Voxels, grid: VoxelGrid) -> tuple[Sites, Tensor]:
+    """The voxels as sparse sites, and the (N,) site of each kept point."""
+    frame, point = voxels.kept.nonzero(as_tuple=True)
+    x, y, z = grid.place(voxels.cells[frame, voxels.voxel[frame, point]])
+    return Sites.of((frame, z, y, x), (len(voxels.kept), *sparse_shape(grid)))
+
+
+def sparse_shape(grid: VoxelGrid) -> tuple[int, int, int]:
+    """(z, y, x). One empty layer on top lets the unpadded strides reach the highest points."""
+    columns, rows, layers = grid.shape
+    return layers + 1, rows, columns
