@@ -37,7 +37,8 @@ def to_box_frame(points: Tensor, boxes: Tensor) -> Tensor:
 def from_box_frame(points: Tensor, boxes: Tensor) -> Tensor:
     """The inverse of `to_box_frame`."""
     x, y, z = points.unbind(-1)
-    return torch.stack([*rotate(x, y, boxes[..., 6]), z], -1) + boxes[..., :3]
+    x, y = rotate(x, y, boxes[..., 6])
+    return torch.stack([x, y, z.expand_as(x)], -1) + boxes[..., :3]
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:

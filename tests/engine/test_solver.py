@@ -7,7 +7,8 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from torch import nn
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.solver import Solver, rate_factor
+from dw2d3d.engine.solver import Solver, rate_factor, scale_to_processes
+from dw2d3d.modeling.build import build_detector
 
 
 def network():
@@ -86,3 +87,28 @@ def test_a_step_that_is_not_finite_changes_nothing(config, broken):
 def test_a_cosine_run_no_longer_than_its_warm_up_still_gets_a_rate():
     solver = load_config("fcos_dw_small", ["SOLVER.MAX_ITER", "100"]).SOLVER
     assert max(rate_factor(solver, step) for step in range(100)) > 0.2
+
+
+def test_only_the_resnet_takes_the_backbones_rate():
+    cfg = load_config("imvoxelnet", ["SOLVER.BACKBONE_LR_FACTOR", "0.1"], demo=True)
+    model = build_detector(cfg)
+    groups = Solver(cfg, model).optimizer.param_groups
+    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    for name, parameter in model.named_parameters():
+        factor = 0.1 if name.startswith("backbone.bottom_up") else 1
+        assert rates[parameter] == pytest.approx(factor * cfg.SOLVER.BASE_LR)
+
+
+@pytest.mark.parametrize(
+    ("config", "gpus", "batch", "rate", "steps"),  # as MMDetection3D trains them
+    [
+        ("second", 6, 48, 0.0018, 6187),
+        ("parta2", 4, 16, 0.001, 18560),
+        ("mvxnet", 4, 16, 0.003, 18560),
+        ("imvoxelnet", 8, 32, 0.0001, 4176),
+    ],
+)
+def test_scaling_to_the_references_batch_gives_its_recipe(config, gpus, batch, rate, steps):
+    solver = scale_to_processes(load_config(config), gpus).SOLVER
+    assert (batch, steps) == (solver.IMS_PER_BATCH, solver.MAX_ITER)
+    assert pytest.approx(rate, rel=2e-3) == solver.BASE_LR

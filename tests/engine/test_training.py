@@ -15,6 +15,7 @@ from dw2d3d.core import DetectedWeight
 from dw2d3d.engine.trainer import Trainer
 
 DETECTORS = ["fcos_dw", "retinanet_dw", "faster_rcnn_dw", "pointpillars_dw"]
+DETECTORS += ["second_dw", "parta2_dw", "mvxnet_dw", "imvoxelnet_dw"]
 TRAIN_NET = Path(__file__).parents[2] / "train_net.py"
 NO_TEST = ("DATASETS.TEST", "")
 
@@ -45,7 +46,8 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     assert {"config.yaml", "log.txt"} < {path.name for path in run.iterdir()}
     assert next(run.glob("events.out.tfevents.*")).stat().st_size > 100
     saved = checkpoint(run)
-    assert (saved["dw2d3d_format"], saved["classes"]) == (1, ["Car", "Pedestrian", "Cyclist"])
+    classes = ["Car"] if config == "imvoxelnet_dw" else ["Car", "Pedestrian", "Cyclist"]
+    assert (saved["dw2d3d_format"], saved["classes"]) == (1, classes)
     assert (run / "config.yaml").read_text().endswith(saved["config"])
     assert logged(run)[-1].keys() > {
         "dw/detected",
@@ -162,6 +164,34 @@ def test_frames_with_no_object_train_with_finite_losses(train_net, own_streets, 
     run = train_net(config, *settings, "SOLVER.MAX_ITER", 7, data=own_streets)
     assert 0 < logged(run)[-1]["total_loss"] < math.inf
     assert all(tensor.isfinite().all() for tensor in checkpoint(run)["model"].values())
+
+
+@pytest.mark.parametrize("config", ["second_dw", "parta2_dw", "mvxnet_dw"])
+@pytest.mark.parametrize("points", [[], [10, 0, -1, 0.5]])
+def test_objects_with_no_point_or_one_train(train_net, own_streets, config, points):
+    for scan in (own_streets / "training/velodyne").iterdir():
+        torch.tensor(points).numpy().tofile(scan)
+    run = train_net(config, "SOLVER.IMS_PER_BATCH", 1, data=own_streets)
+    assert 0 < logged(run)[-1]["loss_box"] < math.inf
+    assert all(tensor.isfinite().all() for tensor in checkpoint(run)["model"].values())
+
+
+def test_imvoxelnet_needs_no_scans(train_net, own_streets):
+    shutil.rmtree(own_streets / "training/velodyne")
+    assert "Car/3d/moderate/AP40" in results(train_net("imvoxelnet_dw", data=own_streets))
+
+
+@pytest.mark.parametrize("config", ["mvxnet_dw", "imvoxelnet_dw"])
+def test_a_camera_detector_says_first_that_an_image_is_missing(
+    train_net, own_streets, tmp_path, config
+):
+    (own_streets / "training/image_2/000009.png").unlink()  # of the test set
+    with pytest.raises(SystemExit, match=r"000009.png is missing, .* needs the camera's images"):
+        train_net(config, data=own_streets)
+    shutil.rmtree(own_streets / "training/image_2")
+    with pytest.raises(SystemExit, match="needs the camera's images"):
+        train_net(config, data=own_streets)
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_unlabelled_split_gets_result_files(train_net, own_streets):
@@ -298,6 +328,12 @@ def test_a_forgotten_override_does_not_change_the_model_or_the_run(train_net):
     [
         ("pointpillars_dw", "MODEL.DW.IOU_THRESHOLD.car 0.3", "car names none of the classes"),
         ("pointpillars_dw", "MODEL.PILLARS.SIZE 0.3", "needs a multiple of 4"),
+        ("second_dw", "MODEL.VOXELS.SIZE 0.16,0.16,1", "4 voxels high, which is too few"),
+        ("second_dw", "MODEL.VOXELS.SIZE 0.16", "must be three numbers"),
+        ("second_dw", "MODEL.VOXELS.WIDTHS 16,0", "must be above 0"),
+        ("parta2_dw", "MODEL.PARTA2.POOL_SIZE 7", "must be even"),
+        ("mvxnet_dw", "INPUT.LIDAR.PASTE_COUNT.Car 5", "image would not show"),
+        ("imvoxelnet_dw", "INPUT.LIDAR.OBJECT_MAX_TURN 1", "image would not show"),
         ("fcos_dw", "DATASETS.CLASSES Cars", "training data has no Cars"),
         ("fcos_dw", "MODEL.RESNETS.NORM bn", "valid model: KeyError"),
         ("fcos_dw", "SOLVER.ACCUMULATE 3", "must be a multiple"),

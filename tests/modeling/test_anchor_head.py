@@ -103,6 +103,19 @@ def test_assignment_equals_comparing_every_anchor_with_every_box(seed):
         assert valid.sum() == (owners >= 0).sum()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_matching_any_class_gives_each_classs_anchors_every_box(seed):
+    boxes, labels = random_targets(seed, frames=1)
+    labels[0, ::2] = (boxes[0, ::2, 3] > 2).long()  # at odds with their sizes
+    match = assign(grid(), boxes, labels, any_class=True)
+    owners = torch.where(match.is_background[0], -1, -2)
+    owners[match.anchors[match.valid]] = match.boxes[match.valid]
+    anchor_class = torch.arange(len(owners)) // 2 % 2
+    as_each = [slow_assign(boxes[0], torch.where(labels[0] < 0, -1, c)) for c in range(2)]
+    assert owners.equal(torch.where(anchor_class == 0, *as_each))
+    assert (labels[0, owners] != anchor_class)[owners >= 0].any()
+
+
 def test_positives_past_the_room_are_counted():
     lenient = AnchorGrid([AnchorClass((4, 4, 1.5), -1, 0.45, 0.45)], (0, 0), (0.32, 0.32), (40, 40))
     box = torch.tensor([6.4, 6.4, -1, 4, 4, 1.5, 0])

@@ -1,0 +1,82 @@
+"""That points and boxes still fall on their own pixels after every augmentation."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from dw2d3d.config import load_config
+from dw2d3d.data.kitti import read_scan
+from dw2d3d.engine.domains import domain_of
+from dw2d3d.ops import box_corners
+
+
+def pixels(cameras, points):
+    projected = cameras.project(points)
+    return projected[..., :2] / projected[..., 2:]
+
+
+@pytest.fixture
+def painted_streets(own_streets):
+    """Each pixel's colour and each point's reflectance tell where it is in the original image."""
+    v, u = np.mgrid[:193, :640] + 0.5
+    colours = np.stack([u / 640 * 255, v, 0 * u], 2).round().astype(np.uint8)
+    domain = domain_of(load_config("mvxnet"))
+    for record in domain.load(f"kitti:{own_streets}").records:
+        Image.fromarray(colours).save(record["file_name"])
+        points = read_scan(record)
+        u, v, depth = record["calibration"].project(points[:, :3]).T
+        points[:, 3] = (u / depth / 640 * 255).round() * 256 + (v / depth).round()
+        points.tofile(record["scan_file"])
+    return f"kitti:{own_streets}:train"
+
+
+def assert_points_see_their_own_colour(image, places, codes):
+    u, v = places.long().T
+    seen = image[:2, v.clamp(max=image.shape[1] - 1), u.clamp(max=image.shape[2] - 1)]
+    assert len(codes) > 500 and (seen - torch.stack([codes // 256, codes % 256])).abs().max() <= 1
+
+
+def test_training_points_fall_on_their_own_pixels(painted_streets):
+    domain = domain_of(load_config("mvxnet", ["INPUT.LIDAR.SHIFT_STD", "2"]))
+    batch = domain.training_batches(domain.load(painted_streets).records)[range(8)]
+    scenes = domain.scenes(batch)[0]
+    cameras, moves = scenes.cameras, batch.draws.moves
+    assert set(moves[:, 0].tolist()) == {-1, 1} and moves[:, 1:].std(0).min() > 0.01
+    assert len(cameras.sizes.unique(dim=0)) == 8
+    assert cameras.images.shape[2] % 32 == cameras.images.shape[3] % 32 == 0
+    places = pixels(cameras, scenes.points[..., :3])
+    for frame, ((height, width), mask) in enumerate(zip(cameras.sizes, scenes.point_mask)):
+        image = cameras.images[frame, :, :height, :width]
+        assert_points_see_their_own_colour(
+            image, places[frame, mask], scenes.points[frame, mask, 3]
+        )
+
+
+def test_test_points_fall_on_their_own_pixels(painted_streets):
+    domain = domain_of(load_config("mvxnet"))
+    frame = domain.test_inputs(domain.load(painted_streets).records)[0]
+    assert frame["image"].shape == (3, 384, 1273)
+    projected = frame["points"][:, :3].double() @ frame["projection"][:, :3].T
+    projected += frame["projection"][:, 3]
+    places = projected[:, :2] / projected[:, 2:]
+    assert_points_see_their_own_colour(frame["image"], places, frame["points"][:, 3])
+
+
+@pytest.mark.parametrize("config", ["mvxnet", "imvoxelnet"])
+def test_real_cars_fall_on_their_2d_labels(real_data, config):
+    domain = domain_of(load_config(config, ["DATASETS.CLASSES", "Car"]))
+    records = domain.load(f"kitti:{real_data}/kitti:val").records
+    batches, errors = domain.training_batches(records), []
+    for position, frame in enumerate(batches.scenes.frames.take(0, len(records))):
+        batch, record = batches[range(position, position + 1)], records[frame]
+        scenes = domain.scenes(batch)[0]
+        corners = box_corners(scenes.boxes[scenes.labels == 0]).view(1, -1, 3)
+        places = pixels(scenes.cameras, corners).view(-1, 8, 2) / scenes.cameras.sizes.flip(1)
+        if batch.draws.moves[0, 0] < 0:
+            places[..., 0] = 1 - places[..., 0]
+        places *= torch.tensor([record["width"], record["height"]])
+        cars = record["objects"][record["objects"].names == "Car"]
+        hulls = torch.cat([places.amin(1), places.amax(1)], 1).numpy()
+        errors += np.abs(hulls - cars.boxes_2d).max(1)[cars.truncation == 0].tolist()
+    assert len(errors) > 40 and np.median(errors) < 1.5 and max(errors) < 6
