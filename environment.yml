@@ -14,6 +14,7 @@ dependencies:
   - pillow
   - pyyaml
   - safetensors
+  - scipy
   - tabulate
   - tensorboard
   - tqdm
