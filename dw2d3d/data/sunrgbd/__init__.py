@@ -1,0 +1,6 @@
+"""SUN RGB-D: indoor depth frames, in an upright frame with x right, y forward and z up."""
+
+from dw2d3d.data.sunrgbd.labels import CLASSES
+from dw2d3d.data.sunrgbd.writing import write_frame, write_splits
+
+__all__ = ["CLASSES", "write_frame", "write_splits"]
