@@ -1,0 +1,66 @@
+"""Listing the frames of the `sunrgbd_trainval` form."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from PIL import Image
+
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.sunrgbd.camera import Camera
+from dw2d3d.data.sunrgbd.files import blaming, existing
+from dw2d3d.data.sunrgbd.labels import LABEL_FOLDERS, Labels
+from dw2d3d.errors import UserError
+from dw2d3d.structures.text import read_lines, read_split
+
+NAME = "sunrgbd_trainval"
+NEEDS_IMAGES = ", and this detector needs the camera's images"
+
+
+def find(root: Path) -> Path | None:
+    """The form's folder, if it is `root` or in `root`."""
+    for folder in (root, root / NAME):
+        if any((folder / kind).is_dir() for kind in ("depth", *LABEL_FOLDERS.values())):
+            return folder
+    return None
+
+
+def frame_names(folder: Path, split: str | None, pattern: str) -> list[str]:
+    """A split's frames. With no split, those that have a file of this pattern."""
+    if split is None:
+        return sorted(file.stem for file in folder.glob(pattern) if not file.name.startswith("."))
+    path = existing(folder / f"{split}_data_idx.txt")
+    for line, text in read_lines(path):
+        if not text.isdecimal():
+            raise UserError(f"{path}, line {line}: expected one frame number, found {text!r}")
+    return list(dict.fromkeys(f"{int(number):06d}" for number in read_split(path)))
+
+
+def label_folder(folder: Path, version: int | None) -> Path:
+    found = [number for number, name in LABEL_FOLDERS.items() if (folder / name).is_dir()]
+    version = version or max(found, default=2)
+    return existing(folder / LABEL_FOLDERS[version], f", which would hold the v{version} labels")
+
+
+def image_record(folder: Path, name: str) -> Record:
+    path = existing(folder / "image" / f"{name}.jpg", NEEDS_IMAGES)
+    with blaming(path, "an image"), Image.open(path) as image:
+        width, height = image.size
+    return {"image_id": name, "file_name": str(path), "height": height, "width": width}
+
+
+def scene_records(
+    folder: Path, split: str | None, version: int | None, camera: bool
+) -> list[Record]:
+    existing(folder / "depth")
+    labels, records = label_folder(folder, version), []
+    for name in frame_names(folder, split, "depth/*.mat"):
+        scan = existing(folder / "depth" / f"{name}.mat")
+        names, boxes, _ = Labels.read(existing(labels / f"{name}.txt"))
+        record: Record = {"image_id": name, "scan_file": str(scan), "boxes": boxes, "names": names}
+        if camera or (folder / "image" / f"{name}.jpg").exists():
+            record.update(image_record(folder, name))
+            calibration = existing(folder / "calib" / f"{name}.txt")
+            record["projection"] = Camera.read(calibration).projection()
+        records.append(record)
+    return records
