@@ -1,4 +1,4 @@
-"""Generate street scenes in KITTI's layout."""
+"""Generate streets in KITTI's layout, or rooms in SUN RGB-D's."""
 
 from __future__ import annotations
 
@@ -6,33 +6,49 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from dw2d3d.errors import UserError
+
+_LAYOUTS = {"streets": "kitti", "rooms": "sunrgbd"}
 _OPTIONS = [
     ("--train", "N", 800, "training frames"),
     ("--val", "N", 200, "validation frames"),
     ("--seed", "S", 0, "the same seed gives the same frames"),
-    ("--reach", "M", 60.0, "how far ahead objects may be, in metres"),
-    ("--image-width", "W", 1242, "in pixels"),
 ]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
+    add = parser.add_argument
+    add("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
+    add("--scene", choices=_LAYOUTS, default="streets", help="what to generate (default: streets)")
     for flag, metavar, default, meaning in _OPTIONS:
-        text = f"{meaning} (default: {default})"
-        parser.add_argument(flag, type=type(default), default=default, metavar=metavar, help=text)
+        add(
+            flag, type=int, default=default, metavar=metavar, help=f"{meaning} (default: {default})"
+        )
+    add(
+        "--reach",
+        type=float,
+        metavar="M",
+        help="how far ahead a street's objects may be, in metres (default: 60)",
+    )
+    add(
+        "--image-width",
+        type=int,
+        metavar="W",
+        help="in pixels (default: 1242 for streets, 730 for rooms)",
+    )
 
 
 def run(args: Namespace) -> None:
-    from dw2d3d.data.synth import write_streets
+    if args.scene == "rooms" and args.reach is not None:
+        raise UserError("--reach applies only to streets: leave it out")
+    from dw2d3d.data.synth import write_rooms, write_streets
 
-    write_streets(
-        args.output,
-        train=args.train,
-        val=args.val,
-        seed=args.seed,
-        reach=args.reach,
-        image_width=args.image_width,
-    )
-    train, val = (shlex.quote(f"kitti:{args.output}:{split}") for split in ("train", "val"))
+    write = write_rooms if args.scene == "rooms" else write_streets
+    options = {
+        name: getattr(args, name) for name in ("train", "val", "seed", "reach", "image_width")
+    }
+    write(args.output, **{name: value for name, value in options.items() if value is not None})
+    prefix = f"{_LAYOUTS[args.scene]}:{args.output}"
+    train, val = (shlex.quote(f"{prefix}:{split}") for split in ("train", "val"))
     print(f"Wrote {args.train} training and {args.val} validation frames to {args.output}.")
     print(f"To train on them, add: DATASETS.TRAIN {train} DATASETS.TEST {val}")

@@ -11,12 +11,22 @@ from shapely import Polygon
 
 from dw2d3d.cli import main
 from dw2d3d.data.synth import write_streets
-from dw2d3d.data.synth.camera import Camera
-from dw2d3d.data.synth.labels import label
-from dw2d3d.data.synth.lidar import Lidar
 from dw2d3d.data.synth.rays import cast
-from dw2d3d.data.synth.solids import BALL, BOX, POST, SCENERY, WHEEL, Material, Part, assemble
-from dw2d3d.data.synth.street import Street, random_street
+from dw2d3d.data.synth.solids import (
+    BALL,
+    BOX,
+    POST,
+    SCENERY,
+    WHEEL,
+    Material,
+    Part,
+    Scene,
+    assemble,
+)
+from dw2d3d.data.synth.streets.camera import Camera
+from dw2d3d.data.synth.streets.labels import label
+from dw2d3d.data.synth.streets.lidar import Lidar
+from dw2d3d.data.synth.streets.street import random_street
 from dw2d3d.errors import UserError
 from dw2d3d.ops import box_corners, points_in_boxes
 from dw2d3d.structures import Calibration, KittiObjects
@@ -129,7 +139,7 @@ def label_board(y, wall_from=None):
     solids = assemble([plain(BOX)] * 2, boxes, np.array([0, SCENERY]))
     camera = Camera(1242)
     return label(
-        Street(solids, ["Car"], boxes[:1]), camera, cast(camera.rays, solids), np.zeros(9, int)
+        Scene(solids, ["Car"], boxes[:1]), camera, cast(camera.rays, solids), np.zeros(9, int)
     )
 
 

@@ -1,5 +1,6 @@
-"""Generated scenes, in which one ray caster renders both a LiDAR and a camera."""
+"""Generated streets and rooms, in which one ray caster renders every sensor."""
 
-from dw2d3d.data.synth.dataset import write_streets
+from dw2d3d.data.synth.rooms.dataset import write_rooms
+from dw2d3d.data.synth.streets.dataset import write_streets
 
-__all__ = ["write_streets"]
+__all__ = ["write_rooms", "write_streets"]

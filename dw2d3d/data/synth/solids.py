@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,26 @@ class Solids(NamedTuple):
     colours: np.ndarray  # (S, 3)
     reflectances: np.ndarray  # (S,)
     owners: np.ndarray  # (S,) the number of the object that it belongs to, or SCENERY
+
+
+class Scene(NamedTuple):
+    """Solids, some of which make up N objects."""
+
+    solids: Solids
+    names: list[str]
+    boxes: np.ndarray  # (N, 7)
+
+
+def pick(rng: Random, palette: Sequence[Colour], reflectance: float) -> Material:
+    """A material near one of the palette's colours and near the reflectance."""
+    brightness = rng.uniform(0.85, 1.12)
+    colour = [value * brightness + rng.uniform(-0.02, 0.02) for value in rng.choice(palette)]
+    return Material(colour, reflectance * rng.uniform(0.6, 1.4))
+
+
+def about(rng: Random, mean: float, spread: float) -> float:
+    """A normal variate, held within two standard deviations."""
+    return mean + spread * min(max(rng.gauss(0, 1), -2), 2)
 
 
 def assemble(models: Sequence[Sequence[Part]], boxes: np.ndarray, owners: np.ndarray) -> Solids:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dw2d3d.data.synth import road_users, scenery
-from dw2d3d.data.synth.lidar import RANGE_NOISE
-from dw2d3d.data.synth.solids import SCENERY, Part, Solids, assemble, turns
+from dw2d3d.data.synth.solids import SCENERY, Part, Scene, about, assemble, turns
+from dw2d3d.data.synth.streets import road_users, scenery
+from dw2d3d.data.synth.streets.lidar import RANGE_NOISE
 from dw2d3d.ops import rotated_nms
 
 GROUND = -1.73
@@ -20,14 +20,6 @@ _LANE_WIDTH, _PARKING_WIDTH = 3.3, 2.2
 _NEAREST, _HEADWAY = 4.5, 10.0
 _GAP = 0.3  # the least room between two things
 _BACKDROP = 35.0  # how far the scenery goes on past the last object
-
-
-class Street(NamedTuple):
-    """A scene with N objects, in the LiDAR's frame."""
-
-    solids: Solids
-    names: list[str]
-    boxes: np.ndarray  # (N, 7)
 
 
 class _Kind(NamedTuple):
@@ -60,8 +52,8 @@ class _Plan(NamedTuple):
     frontages: dict[int, float]  # |y| of the buildings on the right (−1) and left (1)
 
 
-def random_street(rng: Random, reach: float) -> Street:
-    """A street whose objects have centres with x ≤ `reach` and |y| ≤ `reach` / 2."""
+def random_street(rng: Random, reach: float) -> Scene:
+    """A street in the LiDAR's frame. Objects' centres have x ≤ `reach` and |y| ≤ `reach` / 2."""
     count = rng.randint(2, 4)
     lanes = [(lane - (count - 1) / 2) * _LANE_WIDTH for lane in range(count)]
     kerb = count * _LANE_WIDTH / 2 + _PARKING_WIDTH
@@ -94,7 +86,7 @@ def random_street(rng: Random, reach: float) -> Street:
     filled = boxes[np.r_[objects, others, -1]]
     filled[: len(objects), 3:5] -= 2 * RANGE_NOISE  # so that most noisy points stay in the label
     owners = np.r_[np.arange(len(objects)), np.full(len(others) + 1, SCENERY)]
-    return Street(assemble(models, filled, owners), names[objects].tolist(), boxes[objects])
+    return Scene(assemble(models, filled, owners), names[objects].tolist(), boxes[objects])
 
 
 def _buildings(rng: Random, plan: _Plan, end: float) -> Iterator[tuple[str, tuple[float, ...]]]:
@@ -109,10 +101,7 @@ def _buildings(rng: Random, plan: _Plan, end: float) -> Iterator[tuple[str, tupl
 
 def _box(rng: Random, name: str, plan: _Plan, reach: float) -> tuple[float, ...]:
     kind = _KINDS[name]
-    length, width, height = (
-        mean + spread * min(max(rng.gauss(0, 1), -2), 2)
-        for mean, spread in zip(kind.size, kind.spread)
-    )
+    length, width, height = (about(rng, *pair) for pair in zip(kind.size, kind.spread))
     x = rng.uniform(_NEAREST, reach if name in _OBJECTS else reach + _BACKDROP / 2)
     y, yaw = _pose(rng, name, plan)
     return x, y, GROUND + height / 2, length, width, height, yaw

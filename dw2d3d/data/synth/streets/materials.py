@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from random import Random
-
-from dw2d3d.data.synth.solids import Colour, Material
+from dw2d3d.data.synth.solids import Material
 
 GLASS = Material((0.13, 0.19, 0.25), 0.05)
 RUBBER = Material((0.06, 0.06, 0.07), 0.08)
@@ -29,10 +26,3 @@ LEAVES = [(0.2, 0.38, 0.15), (0.33, 0.46, 0.18), (0.16, 0.3, 0.18), (0.5, 0.42, 
 ASPHALTS = [(0.3, 0.3, 0.32), (0.38, 0.38, 0.38), (0.44, 0.43, 0.42)]
 PAVINGS = [(0.58, 0.56, 0.53), (0.56, 0.48, 0.43)]
 VERGES = [(0.3, 0.43, 0.2), (0.42, 0.45, 0.26), (0.5, 0.48, 0.44)]
-
-
-def pick(rng: Random, palette: Sequence[Colour], reflectance: float) -> Material:
-    """A material near one of the palette's colours and near the reflectance."""
-    brightness = rng.uniform(0.85, 1.12)
-    colour = [value * brightness + rng.uniform(-0.02, 0.02) for value in rng.choice(palette)]
-    return Material(colour, reflectance * rng.uniform(0.6, 1.4))

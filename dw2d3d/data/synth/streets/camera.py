@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from dw2d3d.data.synth.rays import Hits, Rays
+from dw2d3d.data.synth.pictures import pinhole, shade
+from dw2d3d.data.synth.rays import Hits
 from dw2d3d.data.synth.solids import Solids
 from dw2d3d.structures import Calibration
 
@@ -27,25 +28,14 @@ class Camera:
             lidar_to_camera=np.c_[_AXES, -_AXES @ _POSITION],
             projection=np.array([[focal_length, 0, u, 0], [0, focal_length, v, 0], [0, 0, 1, 0]]),
         )
-        left = (u - 0.5 - np.arange(width)) / focal_length
-        up = (v - 0.5 - np.arange(height)) / focal_length
-        self.rays = Rays(_POSITION, left, np.repeat(up[:, None], width, 1))
+        self.rays = pinhole(_POSITION, self.image_size, focal_length, (u, v))
 
     def shade(self, hits: Hits, solids: Solids, rng: np.random.Generator) -> Image.Image:
         """The picture of what `rays` hit, in random weather. No noise, which would slow PNG."""
         cloud, bearing, elevation = rng.uniform((0, -np.pi, 0.4), (1, np.pi, 1.2))
         exposure = 255 * rng.uniform(0.8, 1.15) * rng.uniform(0.96, 1.04, 3)
         sun = np.array([np.cos(bearing), np.sin(bearing), np.tan(elevation)]) * np.cos(elevation)
-        sun = (sun * (0.6 - 0.4 * cloud)).astype(np.float32)
-        light = np.einsum("i,ihw->hw", sun, hits.normals).clip(0)
-        light += 0.15 * hits.normals[2] + float(0.55 + 0.15 * cloud)
-
         blue = (1 - cloud) * (0.2 + 3.3 * self.rays.up[:, :1]).clip(0, 1)
-        sky = ((_HAZE + blue * (_CLEAR_SKY - _HAZE)) * exposure).astype(np.float32)
-        colours = (solids.colours * exposure).astype(np.float32)
-        missed, bands = hits.solids < 0, []
-        for band in range(3):
-            values = colours[:, band].take(hits.solids) * light
-            np.copyto(values, sky[:, band, None], where=missed)
-            bands.append(Image.fromarray(values.clip(0, 255).astype(np.uint8)))
-        return Image.merge("RGB", bands)
+        sky = (_HAZE + blue * (_CLEAR_SKY - _HAZE)) * exposure
+        ambient = float(0.55 + 0.15 * cloud)
+        return shade(hits, solids.colours * exposure, sun * (0.6 - 0.4 * cloud), ambient, sky)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dw2d3d.data.synth.camera import Camera
+from dw2d3d.data.synth.pictures import outline
 from dw2d3d.data.synth.rays import Hits
-from dw2d3d.data.synth.street import Street
+from dw2d3d.data.synth.solids import Scene
+from dw2d3d.data.synth.streets.camera import Camera
 from dw2d3d.structures import KittiObjects
 from dw2d3d.structures.kitti_objects import DONT_CARE, image_hulls
 
@@ -17,7 +18,7 @@ _LEAST_SEEN = 0.2
 _FEWEST_POINTS = 3
 
 
-def label(street: Street, camera: Camera, view: Hits, point_solids: np.ndarray) -> KittiObjects:
+def label(street: Scene, camera: Camera, view: Hits, point_solids: np.ndarray) -> KittiObjects:
     """The objects in the camera's view, given the (P,) solids that the LiDAR's points are on."""
     rows = np.flatnonzero(view.silhouettes.any((1, 2)))
     boxes, names = street.boxes[rows], [street.names[row] for row in rows]
@@ -27,8 +28,7 @@ def label(street: Street, camera: Camera, view: Hits, point_solids: np.ndarray) 
     boxes_2d, visible = np.zeros((len(rows), 4)), np.zeros(len(rows))
     for i, row in enumerate(rows):
         silhouette = view.silhouettes[row]
-        u, v = np.flatnonzero(silhouette.any(0)), np.flatnonzero(silhouette.any(1))
-        boxes_2d[i] = u[0], v[0], u[-1] + 1, v[-1] + 1
+        boxes_2d[i] = outline(silhouette)
         visible[i] = np.mean(owners[view.solids[silhouette]] == row)
     inside = _area(objects.boxes_2d) / _area(image_hulls(boxes, camera.calibration))
     points = (owners[point_solids] == rows[:, None]).sum(1)

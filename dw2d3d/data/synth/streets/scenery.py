@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from random import Random
 
-from dw2d3d.data.synth import materials
-from dw2d3d.data.synth.materials import BARK, GLASS, RUBBER, STEEL, pick
-from dw2d3d.data.synth.solids import BALL, BOX, POST, Part
+from dw2d3d.data.synth.solids import BALL, BOX, POST, Part, pick
+from dw2d3d.data.synth.streets import materials
+from dw2d3d.data.synth.streets.materials import BARK, GLASS, RUBBER, STEEL
 
 _WHOLE = (-1.0, 1.0)
 

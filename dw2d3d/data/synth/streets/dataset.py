@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from random import Random
 
 import numpy as np
-import torch
-from tqdm import tqdm
 
-from dw2d3d.data.synth.camera import Camera
-from dw2d3d.data.synth.labels import label
-from dw2d3d.data.synth.lidar import Lidar
 from dw2d3d.data.synth.rays import cast
-from dw2d3d.data.synth.street import random_street
-from dw2d3d.errors import UserError
-
-_MOST_THREADS = 4  # much of a frame's work holds the interpreter's lock
+from dw2d3d.data.synth.streets.camera import Camera
+from dw2d3d.data.synth.streets.labels import label
+from dw2d3d.data.synth.streets.lidar import Lidar
+from dw2d3d.data.synth.streets.street import random_street
+from dw2d3d.data.synth.writing import check_range, check_request, write_frames
 
 
 def write_streets(
@@ -41,45 +36,38 @@ def write_streets(
         image_width: in pixels. The height and the focal length keep KITTI's proportions.
         azimuth_step: the degrees between two firings of the LiDAR.
     """
-    _check("train", train, 1, 500_000)
-    _check("val", val, 1, 500_000)
-    _check("seed", seed, 0, 2**32 - 1)
-    _check("reach", reach, 15, 100)
-    _check("image width", image_width, 128, 4096)
-    _check("azimuth step", azimuth_step, 0.05, 2)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder: name a new one, or empty it")
+    check_request(folder, train, val, seed)
+    check_range("reach", reach, 15, 100)
+    check_range("image width", image_width, 128, 4096)
+    check_range("azimuth step", azimuth_step, 0.05, 2)
 
     frames = folder / "training"
     for kind in ("velodyne", "image_2", "calib", "label_2"):
         (frames / kind).mkdir(parents=True)
-    names = [f"{index:06d}" for index in range(train + val)]
-    write = partial(_write_frame, frames, seed, reach, Camera(image_width), Lidar(azimuth_step))
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
-        written = pool.map(write, names)
-        for _ in tqdm(written, "Generating", len(names), leave=False, unit="frame", disable=None):
-            pass
+    write = partial(_write_frame, frames, reach, Camera(image_width), Lidar(azimuth_step))
+    write_frames(write, range(train + val), seed)
 
+    names = [f"{number:06d}" for number in range(train + val)]
     (folder / "ImageSets").mkdir()
     for split, members in {"train": names[:train], "val": names[train:], "trainval": names}.items():
         (folder / "ImageSets" / f"{split}.txt").write_text("\n".join(members) + "\n")
 
 
-def _check(name: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        raise UserError(f"{name} must be from {least} to {most}, not {value}")
-
-
 def _write_frame(
-    folder: Path, seed: int, reach: float, camera: Camera, lidar: Lidar, name: str
+    folder: Path,
+    reach: float,
+    camera: Camera,
+    lidar: Lidar,
+    number: int,
+    random: Random,
+    rng: np.random.Generator,
 ) -> None:
-    # Python's generator is the quicker for single numbers, NumPy's for arrays.
-    street = random_street(Random(f"{seed} {name}"), reach)
-    rng = np.random.default_rng([seed, int(name)])
+    street = random_street(random, reach)
     view = cast(camera.rays, street.solids)
     image = camera.shade(view, street.solids, rng)
     points, point_solids = lidar.measure(cast(lidar.rays, street.solids), street.solids, rng)
 
+    name = f"{number:06d}"
     image.save(folder / "image_2" / f"{name}.png", compress_level=1)
     points.tofile(folder / "velodyne" / f"{name}.bin")
     camera.calibration.write(folder / "calib" / f"{name}.txt")

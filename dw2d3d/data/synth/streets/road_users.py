@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from random import Random
 
-from dw2d3d.data.synth import materials
-from dw2d3d.data.synth.materials import GLASS, HEADLAMP, RUBBER, STEEL, TAIL_LAMP, pick
-from dw2d3d.data.synth.solids import BALL, BOX, POST, WHEEL, Material, Part
+from dw2d3d.data.synth.solids import BALL, BOX, POST, WHEEL, Material, Part, pick
+from dw2d3d.data.synth.streets import materials
+from dw2d3d.data.synth.streets.materials import GLASS, HEADLAMP, RUBBER, STEEL, TAIL_LAMP
 
 
 def car(rng: Random) -> list[Part]:

@@ -1,0 +1,1 @@
+"""Rooms, seen by a tilted depth camera."""

@@ -1,0 +1,131 @@
+"""Where things stand in a room."""
+
+from __future__ import annotations
+
+import math
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from dw2d3d.data.synth.rooms import scenery
+from dw2d3d.data.synth.rooms.groups import KINDS, MARGIN, OBJECTS, Piece, random_group
+from dw2d3d.data.synth.solids import SCENERY, Part, Scene, Span, assemble, turns
+
+_WALL_HEIGHT, _WALL_DEPTH = 3.5, 0.2  # so high that the camera, which looks down, needs no ceiling
+_GAP = 0.05  # the least room around a group
+_ELBOW_ROOM = 0.8  # around the camera
+_HALF_VIEW = math.radians(33)  # the camera sees 35°
+_TRIES = 12
+_FREE_STANDING = {"table": 0.85, "chair": 0.6, "sofa": 0.25, "desk": 0.15, "carton": 0.4}
+_CLUTTER = ["carton", "carton", "plant", "floor lamp"]
+
+
+class _Use(NamedTuple):
+    sides: Span  # the shortest and longest wall
+    first: list[str]
+    others: list[str]
+
+
+_USES = [
+    _Use((4, 6), ["bed"], ["dresser", "dresser", "desk", "bookshelf", "chair", "sofa", "bed"]),
+    _Use((4, 6), ["sofa"], ["table", "sofa", "bookshelf", "dresser", "chair", "night_stand"]),
+    _Use((4, 6), ["desk"], ["table", "table", "desk", "bookshelf", "bookshelf", "sofa", "bed"]),
+    _Use((3.2, 4.6), ["bathtub", "toilet"], ["basin", "toilet", "dresser", "night_stand", "chair"]),
+]
+
+
+class _Plan(NamedTuple):
+    """A floor centred on the origin, and the camera on it."""
+
+    x: float  # |x| of two walls
+    y: float  # |y| of the other two
+    camera: tuple[float, float]
+    heading: float
+    taken: list[tuple[Span, Span]]
+
+
+def random_room(rng: Random) -> Scene:
+    """A room in the upright frame, furnished only where the camera looks."""
+    use = rng.choice(_USES)
+    plan = _plan(rng, use.sides)
+    wanted, objects, others = rng.randint(4, 8), list[Piece](), list[Piece]()
+    furniture = use.first + rng.sample(use.others, len(use.others))
+    for name in furniture + rng.sample(_CLUTTER, rng.randint(1, 3)):
+        if name not in OBJECTS or len(objects) < wanted:
+            for piece in _place(rng, plan, random_group(rng, name)):
+                (objects if piece.name in OBJECTS else others).append(piece)
+
+    shell, shell_models = zip(*_shell(rng, plan))
+    models = [KINDS[piece.name].model(rng) for piece in objects + others] + list(shell_models)
+    pieces = [*objects, *others, *shell]
+    boxes = np.array([(p.x, p.y, p.z + p.height / 2, *p[1:4], p.yaw) for p in pieces])
+    turn = math.pi / 2 - plan.heading
+    boxes[:, :3] -= (*plan.camera, rng.uniform(1.05, 1.6))
+    boxes[:, :3] = boxes[:, :3] @ turns(np.array([turn]))[0].T
+    boxes[:, 6] += turn
+
+    count, filled = len(objects), boxes.copy()
+    filled[:count] -= MARGIN * np.array([0, 0, 0.5, 2, 2, 1, 0])
+    owners = np.r_[np.arange(count), np.full(len(pieces) - count, SCENERY)]
+    return Scene(assemble(models, filled, owners), [p.name for p in objects], boxes[:count])
+
+
+def _plan(rng: Random, sides: Span) -> _Plan:
+    """The camera stands near a wall and looks across the room."""
+    x, y = rng.uniform(*sides) / 2, rng.uniform(*sides) / 2
+    heading = rng.uniform(-math.pi, math.pi)
+    cos, sin = math.cos(heading), math.sin(heading)
+    back = rng.uniform(0.7, 0.92) / max(abs(cos) / x, abs(sin) / y)
+    u, v = -back * cos, -back * sin
+    around = (u - _ELBOW_ROOM, u + _ELBOW_ROOM), (v - _ELBOW_ROOM, v + _ELBOW_ROOM)
+    return _Plan(x, y, (u, v), heading + rng.uniform(-0.3, 0.3), [around])
+
+
+def _place(rng: Random, plan: _Plan, group: list[Piece]) -> list[Piece]:
+    """The group on free floor in view, which is then taken; or nothing, if none is found."""
+    free = rng.random() < _FREE_STANDING.get(group[0].name, 0)
+    for _ in range(_TRIES):
+        wall = rng.randrange(4)
+        yaw = wall * math.pi / 2 + rng.gauss(0, 0.35 if free else 0.02)
+        turned = [piece.moved(0, 0, yaw) for piece in group]
+        (x1, x2), (y1, y2) = _hull(turned)
+        limits = [-plan.x - x1, -plan.y - y1, plan.x - x2, plan.y - y2]
+        place = [rng.uniform(limits[0], limits[2]), rng.uniform(limits[1], limits[3])]
+        if not free:
+            place[wall % 2] = limits[wall]
+        x, y = place
+        hull = (x + x1, x + x2), (y + y1, y + y2)
+        bearing = math.atan2(y - plan.camera[1], x - plan.camera[0]) - plan.heading
+        fits = limits[0] <= limits[2] and limits[1] <= limits[3]
+        in_view = math.cos(bearing) > math.cos(_HALF_VIEW)
+        if fits and in_view and not any(_overlap(hull, other) for other in plan.taken):
+            plan.taken.append(hull)
+            return [piece.moved(x, y) for piece in turned]
+    return []
+
+
+def _hull(pieces: list[Piece]) -> tuple[Span, Span]:
+    """The spans of x and y that the pieces need."""
+    xs, ys = [], []
+    for piece in pieces:
+        x, y = piece.reach()
+        xs += [piece.x - x, piece.x + x]
+        ys += [piece.y - y, piece.y + y]
+    return (min(xs) - _GAP, max(xs) + _GAP), (min(ys) - _GAP, max(ys) + _GAP)
+
+
+def _overlap(first: tuple[Span, Span], second: tuple[Span, Span]) -> bool:
+    return all(a[0] < b[1] and b[0] < a[1] for a, b in zip(first, second))
+
+
+def _shell(rng: Random, plan: _Plan) -> list[tuple[Piece, list[Part]]]:
+    """The floor and the four walls, with their models."""
+    shell = [(Piece("floor", 2 * plan.x + 1, 2 * plan.y + 1, 1, z=-1), scenery.floor(rng))]
+    for side, (away, half) in enumerate([(plan.x, plan.y), (plan.y, plan.x)] * 2):
+        length = 2 * (half + _WALL_DEPTH)
+        wall = Piece("wall", _WALL_DEPTH, length, _WALL_HEIGHT, x=-away - _WALL_DEPTH / 2)
+        shell.append(
+            (wall.moved(0, 0, side * math.pi / 2), scenery.wall(rng, length, _WALL_HEIGHT))
+        )
+    return shell
