@@ -1,0 +1,178 @@
+"""SUN RGB-D's protocol: all-point AP of rotated 3D boxes, at IoU 0.25 and 0.5."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.structures import Instances
+from detectron2.utils import comm
+from tabulate import tabulate
+
+from dw2d3d.ops import paired_iou_3d
+
+logger = logging.getLogger(__name__)
+
+IOU_THRESHOLDS = (0.25, 0.5)
+SAVED_PER_FRAME = 100  # all of VoteNet's 2,560 would take most of a gigabyte
+
+
+class Detections(NamedTuple):
+    boxes: np.ndarray  # (N, 7)
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,) positions in the list of classes
+
+
+class _Matches(NamedTuple):
+    """All that AP needs of a frame's detections."""
+
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,)
+    hits: np.ndarray  # (N, thresholds) bool: the true positives
+
+
+def evaluate_indoor(
+    records: Sequence[Mapping[str, Any]], detections: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, float]:
+    """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with true boxes.
+
+    Args:
+        records: for each frame, its true (M, 7) "boxes" and their (M,) "names".
+        detections: for each frame. Of equal scores, the earlier frame and position ranks first.
+        classes: the names that the detections' labels index. Other true boxes play no part.
+    """
+    if len(records) != len(detections):
+        raise ValueError(f"{len(records)} frames, but detections of {len(detections)}")
+    matches = [_match(x, _ranked(found), classes) for x, found in zip(records, detections)]
+    return _metrics(matches, _count_boxes(records), classes)
+
+
+class IndoorEvaluator(DatasetEvaluator):
+    """Scores all detections, and writes each frame's best to detections.json.
+
+    Args:
+        records: for each frame, "image_id", and "boxes" and "names" as `evaluate_indoor` has them.
+        classes: the names that `pred_classes` index.
+        output_dir: where the file goes.
+    """
+
+    def __init__(
+        self, records: Sequence[dict[str, Any]], classes: Sequence[str], output_dir: str | Path
+    ) -> None:
+        self._records = {record["image_id"]: record for record in records}
+        self._classes = list(classes)
+        self._output_dir = Path(output_dir)
+        self.reset()
+
+    def reset(self) -> None:
+        self._results: dict[str, tuple[_Matches, Detections]] = {}
+
+    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        # Matching at once shares the work among the processes, and frees most of the boxes.
+        for frame, output in zip(inputs, outputs):
+            name, found = frame["image_id"], _ranked(_to_detections(output["instances"]))
+            best = Detections(*(field[:SAVED_PER_FRAME].copy() for field in found))
+            self._results[name] = _match(self._records[name], found, self._classes), best
+
+    def evaluate(self) -> dict[str, float]:
+        """What `evaluate_indoor` returns; nothing outside the main process."""
+        parts = comm.gather(self._results)
+        if not comm.is_main_process():
+            return {}
+        results = {name: result for part in parts for name, result in part.items()}
+        if missing := [name for name in self._records if name not in results]:
+            raise ValueError(f"{len(missing)} frame(s) were never processed, such as {missing[0]}")
+
+        self._output_dir.mkdir(parents=True, exist_ok=True)
+        frames = [self._to_json(name, results[name][1]) for name in self._records]
+        (self._output_dir / "detections.json").write_text("[\n" + ",\n".join(frames) + "\n]\n")
+        counts = _count_boxes(self._records.values())
+        metrics = _metrics([results[name][0] for name in self._records], counts, self._classes)
+        logger.info("Indoor results:\n%s", _table(metrics, counts, self._classes))
+        return metrics
+
+    def _to_json(self, name: str, found: Detections) -> str:
+        frame = {
+            "image_id": name,
+            "names": [self._classes[label] for label in found.labels],
+            "scores": found.scores.astype(float).round(5).tolist(),
+            "boxes": found.boxes.astype(float).round(3).tolist(),
+        }
+        return json.dumps(frame, separators=(",", ":"))
+
+
+def _to_detections(instances: Instances) -> Detections:
+    boxes, scores = instances.pred_boxes.tensor.float(), instances.scores.float()
+    fields = (boxes, scores, instances.pred_classes.short())
+    return Detections(*(field.detach().cpu().numpy() for field in fields))
+
+
+def _ranked(found: Detections) -> Detections:
+    """By falling score, without those that are not finite, as a diverging model's can be."""
+    finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
+    order = finite[np.argsort(-found.scores[finite], kind="stable")]
+    return Detections(*(field[order] for field in found))
+
+
+def _match(record: Mapping[str, Any], ranked: Detections, classes: Sequence[str]) -> _Matches:
+    """A true box goes to the first detection that overlaps it enough, and no other box more."""
+    hits = np.zeros((len(ranked.scores), len(IOU_THRESHOLDS)), bool)
+    is_class = np.array(classes)[:, None] == np.array(record["names"], str)
+    rows, columns = is_class[ranked.labels].nonzero()
+    if len(rows):
+        boxes = torch.from_numpy(ranked.boxes[rows]).double()
+        true_boxes = torch.from_numpy(record["boxes"][columns]).double()
+        ious = np.zeros((len(hits), is_class.shape[1]))
+        ious[rows, columns] = paired_iou_3d(boxes, true_boxes).numpy()
+        best, best_ious = ious.argmax(1), ious.max(1)
+        for column, threshold in enumerate(IOU_THRESHOLDS):
+            enough = np.flatnonzero(best_ious > threshold)
+            _, first = np.unique(best[enough], return_index=True)
+            hits[enough[first], column] = True
+    return _Matches(ranked.scores, ranked.labels, hits)
+
+
+def _count_boxes(records: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    return Counter(str(name) for record in records for name in record["names"])
+
+
+def _metrics(
+    matches: Sequence[_Matches], counts: Counter[str], classes: Sequence[str]
+) -> dict[str, float]:
+    scored = {label: name for label, name in enumerate(classes) if counts[name]}
+    if not scored:
+        return {}
+    scores, labels, hits = map(np.concatenate, zip(*matches))
+    rows = {}
+    for label, name in scored.items():
+        own = np.flatnonzero(labels == label)
+        ranked = hits[own[np.argsort(-scores[own], kind="stable")]]
+        rows[f"{name}/AP"] = [_average_precision(column, counts[name]) for column in ranked.T]
+    rows = {"mAP": np.mean(list(rows.values()), 0).tolist(), **rows}
+    return {f"{key}@{t}": x for key, row in rows.items() for t, x in zip(IOU_THRESHOLDS, row)}
+
+
+def _average_precision(hits: np.ndarray, true_boxes: int) -> float:
+    """The area under the precision's envelope, in percent. Recall rises only at a hit."""
+    ranks = np.flatnonzero(hits) + 1
+    precisions = np.arange(1, len(ranks) + 1) / ranks
+    return float(100 * np.maximum.accumulate(precisions[::-1]).sum() / true_boxes)
+
+
+def _table(metrics: Mapping[str, float], counts: Counter[str], classes: Sequence[str]) -> str:
+    if not metrics:
+        return "There is no true box to score."
+    rows = [
+        [name, counts[name], *(metrics.get(f"{name}/AP@{t}") for t in IOU_THRESHOLDS)]
+        for name in classes
+    ]
+    rows.append(["mean", None, *(metrics[f"mAP@{t}"] for t in IOU_THRESHOLDS)])
+    headers = ["", "True boxes", *(f"AP@{t}" for t in IOU_THRESHOLDS)]
+    return tabulate(rows, headers, floatfmt=".2f", missingval="-")
