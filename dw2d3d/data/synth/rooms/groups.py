@@ -41,6 +41,7 @@ KINDS = {
     "monitor": Kind(scenery.monitor, (0.2, 0.52, 0.42)),
     "ornament": Kind(scenery.lump, (0.2, 0.24, 0.16)),
 }
+_SEATED = {"desk": [1], "table": [1, -1]}  # where a chair may be: in front (1) or behind (−1)
 _ON_TOP = {
     "table": ["ornament"],
     "desk": ["monitor", "monitor", "lamp", "ornament"],
@@ -50,6 +51,8 @@ _ON_TOP = {
 
 
 class Piece(NamedTuple):
+    """The box of a thing that has no model yet."""
+
     name: str
     length: float
     width: float
@@ -81,8 +84,8 @@ def random_group(rng: Random, name: str) -> list[Piece]:
                 stand = _piece(rng, "night_stand")
                 y = side * ((main.width + stand.width) / 2 + rng.uniform(0.03, 0.2))
                 pieces.append(stand.moved((stand.length - main.length) / 2, y))
-    for side, chance in {"desk": [(1, 0.65)], "table": [(1, 0.65), (-1, 0.65)]}.get(name, []):
-        if rng.random() < chance:
+    for side in _SEATED.get(name, []):
+        if rng.random() < 0.65:
             chair = _piece(rng, "chair").moved(0, 0, math.pi * (side > 0) + rng.gauss(0, 0.4))
             x = side * (main.length / 2 + chair.reach()[0] + rng.uniform(0.01, 0.15))
             pieces.append(chair.moved(x, rng.uniform(-0.35, 0.35) * main.width))

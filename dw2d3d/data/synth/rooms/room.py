@@ -10,21 +10,25 @@ import numpy as np
 
 from dw2d3d.data.synth.rooms import scenery
 from dw2d3d.data.synth.rooms.groups import KINDS, MARGIN, OBJECTS, Piece, random_group
+from dw2d3d.data.synth.rooms.materials import FLOORS, WALLS
 from dw2d3d.data.synth.solids import SCENERY, Part, Scene, Span, assemble, turns
 
-_WALL_HEIGHT, _WALL_DEPTH = 3.5, 0.2  # so high that the camera, which looks down, needs no ceiling
+_WALL_DEPTH = 0.2
 _GAP = 0.05  # the least room around a group
 _ELBOW_ROOM = 0.8  # around the camera
 _HALF_VIEW = math.radians(33)  # the camera sees 35°
 _TRIES = 12
+# The chance that a thing stands free. Otherwise its back is against a wall.
 _FREE_STANDING = {"table": 0.85, "chair": 0.6, "sofa": 0.25, "desk": 0.15, "carton": 0.4}
 _CLUTTER = ["carton", "carton", "plant", "floor lamp"]
 
 
 class _Use(NamedTuple):
+    """What a kind of room holds."""
+
     sides: Span  # the shortest and longest wall
-    first: list[str]
-    others: list[str]
+    first: list[str]  # placed while the floor is still free
+    others: list[str]  # in random order, until there are enough
 
 
 _USES = [
@@ -42,7 +46,7 @@ class _Plan(NamedTuple):
     y: float  # |y| of the other two
     camera: tuple[float, float]
     heading: float
-    taken: list[tuple[Span, Span]]
+    taken: list[tuple[Span, Span]]  # rectangles of floor
 
 
 def random_room(rng: Random) -> Scene:
@@ -120,12 +124,14 @@ def _overlap(first: tuple[Span, Span], second: tuple[Span, Span]) -> bool:
 
 
 def _shell(rng: Random, plan: _Plan) -> list[tuple[Piece, list[Part]]]:
-    """The floor and the four walls, with their models."""
-    shell = [(Piece("floor", 2 * plan.x + 1, 2 * plan.y + 1, 1, z=-1), scenery.floor(rng))]
+    """The floor, the ceiling and the four walls, with their models."""
+    height, slab = rng.uniform(2.5, 3.2), Piece("slab", 2 * plan.x + 1, 2 * plan.y + 1, 1)
+    shell = [
+        (slab._replace(z=-1), scenery.slab(rng, FLOORS)),
+        (slab._replace(z=height), scenery.slab(rng, WALLS)),
+    ]
     for side, (away, half) in enumerate([(plan.x, plan.y), (plan.y, plan.x)] * 2):
         length = 2 * (half + _WALL_DEPTH)
-        wall = Piece("wall", _WALL_DEPTH, length, _WALL_HEIGHT, x=-away - _WALL_DEPTH / 2)
-        shell.append(
-            (wall.moved(0, 0, side * math.pi / 2), scenery.wall(rng, length, _WALL_HEIGHT))
-        )
+        wall = Piece("wall", _WALL_DEPTH, length, height, x=-away - _WALL_DEPTH / 2)
+        shell.append((wall.moved(0, 0, side * math.pi / 2), scenery.wall(rng, length, height)))
     return shell

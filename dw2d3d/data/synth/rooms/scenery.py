@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from random import Random
 
 from dw2d3d.data.synth.rooms import materials
 from dw2d3d.data.synth.rooms.materials import ANY, DAYLIGHT, ENAMELS, METAL, SCREEN, WOODS, finish
-from dw2d3d.data.synth.solids import BALL, BOX, POST, Part, pick
+from dw2d3d.data.synth.solids import BALL, BOX, POST, Colour, Part, pick
 
 _WHOLE = (-1.0, 1.0)
 
@@ -52,8 +53,8 @@ def basin(rng: Random) -> list[Part]:
     ]
 
 
-def floor(rng: Random) -> list[Part]:
-    return [Part(BOX, _WHOLE, _WHOLE, _WHOLE, pick(rng, materials.FLOORS, 0.5))]
+def slab(rng: Random, palette: Sequence[Colour]) -> list[Part]:
+    return [Part(BOX, _WHOLE, _WHOLE, _WHOLE, pick(rng, palette, 0.5))]
 
 
 def wall(rng: Random, length: float, height: float) -> list[Part]:
