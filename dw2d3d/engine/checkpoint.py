@@ -12,8 +12,11 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from dw2d3d.engine.files import replacing, write_text
+from dw2d3d.engine.saved_config import saved_config, warn_of_another_model
 from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.lidar.anchors import YAWS
+from dw2d3d.modeling.lidar.detector import AnchorDetector
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +29,11 @@ class Checkpointer(DetectionCheckpointer):
         self.cfg = cfg
 
     def save(self, name: str, **extras: Any) -> None:
+        path = Path(self.save_dir) / f"{name}.pth"
+        self.write(path, **extras)
+        write_text(path.with_name("last_checkpoint"), path.name)
+
+    def write(self, path: Path, **extras: Any) -> None:
         checkpoint = {
             FORMAT_KEY: FORMAT_VERSION,
             "config": self.cfg.dump(),
@@ -34,20 +42,20 @@ class Checkpointer(DetectionCheckpointer):
             **{key: part.state_dict() for key, part in self.checkpointables.items()},
             **extras,
         }
-        path = Path(self.save_dir) / f"{name}.pth"
         logger.info("Saving %s", path)
         try:
             with replacing(path) as file:
                 torch.save(checkpoint, file)
         except RuntimeError as error:  # how PyTorch reports a full disk
             raise OSError(f"cannot write {path}: {error.__context__ or error}") from None
-        write_text(path.with_name("last_checkpoint"), path.name)
 
     def restore(self, checkpoint: dict[str, Any], source: str, *, whole: bool) -> None:
         """Load what `read_weights` returned. With `whole`, every weight must be there and fit."""
         weights = checkpoint["model"]
         if checkpoint.get("backbone_only"):
             weights = self._place_backbone(weights, source)
+        if isinstance(self.model, AnchorDetector) and "classes" in checkpoint:
+            weights = {**weights, **self._head_by_class(weights, checkpoint["classes"])}
         try:
             unfit = self._load_model({**checkpoint, "model": weights.copy()})
         except (ValueError, AttributeError):
@@ -62,7 +70,24 @@ class Checkpointer(DetectionCheckpointer):
             raise UserError(f"{source} holds no weight that fits this model")
         if not checkpoint.get("backbone_only"):  # there, the rest is meant to be missing
             self._log_incompatible_keys(unfit)
+        if not whole:
+            warn_of_another_model(self.cfg, saved_config(checkpoint), source)
         logger.info("Loaded %s", source)
+
+    def _head_by_class(self, weights: dict[str, Any], saved: list[str]) -> dict[str, Any]:
+        """The anchor head's saved outputs, moved to where this model has their classes.
+
+        Those of a class that is new stay as they are.
+        """
+        classes, moved = list(self.cfg.DATASETS.CLASSES), {}
+        shared = [name for name in classes if name in saved]
+        before, after = (_head_rows(names, shared) for names in (saved, classes))
+        for name, own in self.model.head.state_dict(prefix="head.").items():
+            theirs = weights.get(name)
+            shape = (_head_rows(saved, saved).numel(), *own.shape[1:])
+            if theirs is not None and theirs.shape == shape:
+                moved[name] = own.to(theirs, copy=True).index_copy_(0, after, theirs[before])
+        return moved
 
     def _place_backbone(self, weights: dict[str, Any], source: str) -> dict[str, Any]:
         """A ResNet's weights under the model's full names. They must fill its ResNet."""
@@ -81,7 +106,16 @@ class Checkpointer(DetectionCheckpointer):
         return placed
 
 
+_BOX_AND_DIRECTION = 7 + 2
 _RESNET_STAGES = ("stem", "res2", "res3", "res4", "res5")
+
+
+def _head_rows(classes: list[str], chosen: list[str]) -> torch.Tensor:
+    """The channels of an anchor head that serve the chosen classes, in their order."""
+    channels = torch.arange(len(classes) * len(YAWS) * (len(classes) + _BOX_AND_DIRECTION))
+    anchors = [classes.index(name) for name in chosen]
+    outputs = [*anchors, *range(-_BOX_AND_DIRECTION, 0)]
+    return channels.view(len(classes), len(YAWS), -1)[anchors][..., outputs].flatten()
 
 
 def _some(faults: list[str]) -> str:

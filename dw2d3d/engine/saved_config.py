@@ -21,7 +21,9 @@ from dw2d3d.errors import UserError
 logger = logging.getLogger(__name__)
 
 _FREE = r"MODEL\.(DEVICE|WEIGHTS|DW\.IOU_BACKEND|.*_TEST|.*NUM_CLASSES)$"
-_DEFINES_THE_MODEL = re.compile(rf"(?!{_FREE}|MODEL\.DW\.|.*_TRAIN$)(MODEL\.|INPUT\.FORMAT)")
+_OF_TRAINING = r"MODEL\.DW\.|.*_TRAIN$|MODEL\.ANCHOR_HEAD\.(.*_IOU|MATCH_ANY_CLASS)"
+_DEFINES_THE_MODEL = re.compile(rf"(?!{_FREE}|{_OF_TRAINING})(MODEL\.|INPUT\.FORMAT)")
+_OF_TESTING = re.compile(r"(MODEL|INPUT)\..*_TEST$|TEST\.DETECTIONS_PER_IMAGE")
 _DEFINES_THE_RUN = re.compile(rf"(?!{_FREE})(MODEL\.|INPUT\.FORMAT|DATASETS\.TRAIN|SEED)")
 
 
@@ -39,7 +41,18 @@ def adopt_quirks(cfg: CfgNode, saved: dict[str, Any], typed: Collection[str]) ->
 def check_same_model(
     cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
 ) -> None:
-    _refuse_unmeant(_changes(cfg, saved), _DEFINES_THE_MODEL, source, typed)
+    changes = _changes(cfg, saved)
+    _refuse_unmeant(changes, _DEFINES_THE_MODEL, source, typed)
+    for key, change in changes.items():
+        if _OF_TESTING.match(key) and key not in typed:
+            logger.warning("%s was saved with another test setting: %s %s", source, key, change)
+
+
+def warn_of_another_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
+    """Fine-tuning may change anything, since training makes the weights follow."""
+    for key, change in _changes(cfg, saved).items():
+        if _DEFINES_THE_MODEL.match(key):
+            logger.warning("%s was trained with another model: %s %s", source, key, change)
 
 
 def check_same_run(
