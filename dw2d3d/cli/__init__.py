@@ -10,10 +10,16 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from dw2d3d.cli import demo, evaluate, synth, train
+from dw2d3d.cli import demo, evaluate, import_checkpoint, synth, train
 from dw2d3d.errors import UserError
 
-COMMANDS = {"train": train, "evaluate": evaluate, "synth": synth, "demo": demo}
+COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "synth": synth,
+    "demo": demo,
+    "import-checkpoint": import_checkpoint,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

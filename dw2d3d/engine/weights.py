@@ -15,6 +15,7 @@ from dw2d3d.errors import UserError
 
 FORMAT_KEY, FORMAT_VERSION = "dw2d3d_format", 1
 HUB_PREFIX = "hf://"
+_IMPORT_HINT = "If it is MMDetection3D's, convert it with `dw2d3d import-checkpoint`."
 
 _ARRAY_PARTS = {
     ("numpy", "ndarray"),
@@ -57,10 +58,10 @@ def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
     except Exception as error:  # a damaged file can raise nearly anything
         raise UserError(
             f"{source} is damaged, or holds more than tensors and plain data "
-            f"({type(error).__name__})"
+            f"({type(error).__name__}). {_IMPORT_HINT}"
         ) from None
-    if not isinstance(loaded, dict):
-        raise UserError(f"{source} holds no named weights")
+    if not isinstance(loaded, dict) or ("state_dict" in loaded and "model" not in loaded):
+        raise UserError(f"{source} holds no named weights. {_IMPORT_HINT}")
     if loaded.get(FORMAT_KEY, 0) > FORMAT_VERSION:
         raise UserError(f"{source} is from a newer dw2d3d (format {loaded[FORMAT_KEY]}): upgrade")
     return loaded if "model" in loaded else {"model": loaded}
