@@ -1,7 +1,8 @@
-# The image side starts from ImageNet. To start it from a KITTI detector, see mvxnet_2d.yaml.
 _BASE_: [base/sparse_voxels.yaml, base/kitti_camera.yaml]
 MODEL:
   META_ARCHITECTURE: MVXNet
+  WEIGHTS: ""
+  FIRST_STAGE: mvxnet_2d
   MVXNET: {WIDTH: 64}
 INPUT:
   MIN_SIZE_TRAIN: [192, 768]

@@ -1,6 +1,4 @@
-# A Faster R-CNN on KITTI's images, for MVX-Net to start from:
-#   python train_net.py --config-file configs/mvxnet_2d.yaml
-#   python train_net.py --config-file configs/mvxnet.yaml MODEL.WEIGHTS output/mvxnet_2d/model_final.pth
+# The Faster R-CNN that MVX-Net's image side starts from.
 _BASE_: [faster_rcnn.yaml, base/kitti_camera.yaml]
 INPUT:
   MIN_SIZE_TRAIN: [192, 768]

@@ -1,5 +1,6 @@
 # Lay this over MVX-Net or ImVoxelNet for an image side that a CPU can train.
 MODEL:
+  FIRST_STAGE: ""
   WEIGHTS: hf://timm/resnet18.tv_in1k
   RESNETS: {DEPTH: 18, RES2_OUT_CHANNELS: 64}
   FPN: {OUT_CHANNELS: 32}

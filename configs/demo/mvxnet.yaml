@@ -1,5 +1,6 @@
 _BASE_: [sparse_voxels.yaml, camera.yaml]
 MODEL:
+  FIRST_STAGE: ""
   FPN: {IN_FEATURES: [res2, res3]}
   MVXNET: {WIDTH: 8}
 INPUT:

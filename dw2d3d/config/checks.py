@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -29,7 +29,8 @@ _CHOICES = {
 }
 _POSITIVE = re.compile(
     r"SOLVER\.(MAX_ITER|IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)$"
-    r"|MODEL\.(PILLARS|VOXELS|BEV|PARTA2|MVXNET|IMVOXELNET)\."
+    r"|MODEL\.(PILLARS|VOXELS|BEV|PARTA2|MVXNET|IMVOXELNET|POINTNET)\."
+    r"|MODEL\.VOTE_HEAD\.(WIDTH|PROPOSALS|MEAN_SIZE)"
 )
 _NOT_NEGATIVE = re.compile(
     r"SOLVER\.(BASE_LR|BACKBONE_LR_FACTOR)|DATALOADER\.NUM_WORKERS"
@@ -44,9 +45,9 @@ def check_config(cfg: CfgNode) -> None:
         if values[key] not in choices:
             raise UserError(f"{key} must be {' or '.join(map(str, choices))}, not {values[key]!r}")
     for key, value in values.items():
-        if _POSITIVE.match(key) and min(_numbers(value), default=0) <= 0:
+        if _POSITIVE.match(key) and min(_numbers(value)) <= 0:
             raise UserError(f"{key} must be above 0, not {value}")
-        if _NOT_NEGATIVE.match(key) and min(_numbers(value), default=0) < 0:
+        if _NOT_NEGATIVE.match(key) and min(_numbers(value)) < 0:
             raise UserError(f"{key} must not be negative")
         if key in _TRIPLES and len(value) != 3:
             raise UserError(f"{key} must be three numbers, for x, y and z, not {value}")
@@ -70,7 +71,9 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(f"MODEL.DW.IOU_BACKEND: {error}") from None
 
 
-def _numbers(value: Any) -> Iterable[float]:
-    if isinstance(value, Mapping):
-        return value.values()
-    return value if isinstance(value, (list, tuple)) else [value]
+def _numbers(value: Any) -> list[float]:
+    """Those in a value, however nested. An empty list counts as 0."""
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    if not isinstance(items, (list, tuple)):
+        return [items]
+    return [number for item in items for number in _numbers(item)] or [0]

@@ -16,6 +16,7 @@ PER_CLASS_KEYS = {
     "MODEL.ANCHOR_HEAD.Z": -1.0,
     "MODEL.ANCHOR_HEAD.NEGATIVE_IOU": 0.45,
     "MODEL.ANCHOR_HEAD.POSITIVE_IOU": 0.6,
+    "MODEL.VOTE_HEAD.MEAN_SIZE": (1.0, 1.0, 1.0),
     "INPUT.LIDAR.PASTE_COUNT": 0,
     "INPUT.LIDAR.PASTE_MIN_POINTS": 5,
 }
@@ -50,6 +51,7 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.FCOS.NMS_THRESH_TEST = 0.6
 
     model.POINT_RANGE = (0.0, -39.68, -3.0, 69.12, 39.68, 1.0)
+    model.FIRST_STAGE = ""
     model.MMDET3D_QUIRKS = False
 
     model.PILLARS = CfgNode()
@@ -97,6 +99,20 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.ANCHOR_HEAD.TOPK_CANDIDATES_TEST = 100
     model.ANCHOR_HEAD.SCORE_THRESH_TEST = 0.1
     model.ANCHOR_HEAD.NMS_THRESH_TEST = 0.01
+
+    model.POINTNET = CfgNode()
+    model.POINTNET.POINTS = 20000
+    model.POINTNET.CENTRES = (2048, 1024, 512, 256)
+    model.POINTNET.RADII = (0.2, 0.4, 0.8, 1.2)
+    model.POINTNET.NEIGHBOURS = (64, 32, 16, 16)
+    model.POINTNET.WIDTHS = [[64, 64, 128], [128, 128, 256], [128, 128, 256], [128, 128, 256]]
+    model.POINTNET.UP_WIDTHS = [[256, 256], [256, 256]]
+
+    model.VOTE_HEAD = CfgNode()
+    model.VOTE_HEAD.WIDTH = 128
+    model.VOTE_HEAD.PROPOSALS = 256
+    model.VOTE_HEAD.SCORE_THRESH_TEST = 0.05
+    model.VOTE_HEAD.NMS_THRESH_TEST = 0.25
 
     cfg.INPUT.LIDAR = CfgNode()
     cfg.INPUT.LIDAR.PASTE_ON_PLANE = False

@@ -47,6 +47,8 @@ def _find(path: Path) -> Path:
         for folder in ("configs", "projects")
         for file in sorted((SHIPPED / folder).glob("*.yaml"))
     }
+    if (SHIPPED / "configs" / path).is_file():
+        return SHIPPED / "configs" / path
     name = path.name.removesuffix(".yaml")
     if name in shipped and str(path.parent) in (".", shipped[name].parent.name):
         return shipped[name]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dw2d3d.data.moves import move_boxes, move_points
 from dw2d3d.data.object_noise import ObjectNoise, shake_objects
-from dw2d3d.ops import paired_iou_bev, points_in_boxes, rotate, wrap_angle
+from dw2d3d.ops import paired_iou_bev, points_in_boxes
 from dw2d3d.structures import Scenes
 
 
@@ -22,7 +23,7 @@ class Draws(NamedTuple):
     drawn_boxes: Tensor  # (B, K, 7)
     own_labels: Tensor  # (B, M)
     drawn_labels: Tensor  # (B, K)
-    moves: Tensor  # (B, 6) the factor on y (±1), the turn, the scale, and the shift in x, y, z
+    moves: Tensor  # (B, 6) of the whole scene
     order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
     left_out: Tensor  # (1,) objects that were drawn but had no room in Q
 
@@ -38,11 +39,11 @@ def augment(draws: Draws, noise: ObjectNoise | None = None) -> tuple[Scenes, dic
         scenes = shake_objects(
             scenes, torch.cat([draws.own_boxes[..., 3] > 0, is_pasted], 1), noise
         )
-    scenes = _move(scenes, draws.moves)
-    points, mask = (x.index_select(1, draws.order) for x in (scenes.points, scenes.point_mask))
+    points, boxes = move_points(scenes.points, draws.moves), move_boxes(scenes.boxes, draws.moves)
+    points, mask = (x.index_select(1, draws.order) for x in (points, scenes.point_mask))
     pasted = is_pasted.sum() / len(points)
     statistics = {"pasted_objects": pasted, "dropped/pasted_objects": draws.left_out.sum()}
-    return Scenes(points, mask, scenes.boxes, scenes.labels), statistics
+    return Scenes(points, mask, boxes, scenes.labels), statistics
 
 
 def _paste(draws: Draws) -> Scenes:
@@ -61,22 +62,3 @@ def _paste(draws: Draws) -> Scenes:
     added = (draws.owners >= 0) & pasted.gather(1, draws.owners.clamp(min=0))
     labels = torch.cat([draws.own_labels, torch.where(pasted, draws.drawn_labels, -1)], 1)
     return Scenes(draws.points, torch.cat([real & ~covered, added], 1), boxes, labels)
-
-
-def move_points(points: Tensor, moves: Tensor) -> Tensor:
-    """(B, P, 3 or more) → (B, P, 3): mirrored, turned and scaled about the sensor, then shifted."""
-    mirror, turn, scale = moves[:, None, :3].unbind(2)
-    x, y = rotate(points[..., 0], points[..., 1] * mirror, turn)
-    return torch.stack([x, y, points[..., 2]], 2) * scale[..., None] + moves[:, None, 3:]
-
-
-def _move(scenes: Scenes, moves: Tensor) -> Scenes:
-    points, boxes = scenes.points, scenes.boxes
-    mirror, turn, scale = moves[:, None, :3].split(1, 2)
-    yaw = wrap_angle(boxes[..., 6:] * mirror + turn)
-    return Scenes(
-        torch.cat([move_points(points, moves), points[..., 3:]], 2),
-        scenes.point_mask,
-        torch.cat([move_points(boxes, moves), boxes[..., 3:6] * scale, yaw], 2),
-        scenes.labels,
-    )

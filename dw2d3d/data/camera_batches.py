@@ -9,8 +9,9 @@ import torch
 from detectron2.data.detection_utils import read_image
 from detectron2.data.transforms import ResizeShortestEdge
 
-from dw2d3d.data.augment import Draws, move_points
+from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
+from dw2d3d.data.moves import move_projection
 from dw2d3d.data.order import seed_for
 from dw2d3d.data.scene_batches import ScanInputs, SceneBatches
 from dw2d3d.errors import UserError, blaming_config
@@ -52,11 +53,11 @@ class CameraBatches:
         frames = self.scenes.frames.take(positions.start, len(positions))
         most = self.settings.MAX_SIZE_TRAIN
         least = min(self.settings.MAX_SIZE_TRAIN_FROM or most, most)
-        for position, frame, move in zip(positions, frames, draws.moves.double()):
+        for position, frame, move in zip(positions, frames, draws.moves):
             np.random.seed(seed_for(self.seed, "resize", position))  # Detectron2's generator
             resize = self._resize(np.random.randint(least, most + 1))
             view = _view(self.records[frame], self.settings.FORMAT, resize, bool(move[0] < 0))
-            view["projection"] = view["projection"] @ _as_matrix(move).inverse()
+            view["projection"] = move_projection(view["projection"], move)
             views.append(view)
         return CameraDraws(draws, Cameras.stack(views))
 
@@ -65,12 +66,17 @@ class CameraBatches:
         return ResizeShortestEdge(sizes, max_size, sampling)
 
 
-def _view(record: Record, colours: str, resize: ResizeShortestEdge, mirrored: bool) -> Record:
-    """The (3, H, W) "image", and the float64 (3, 4) "projection" of LiDAR points onto it."""
+def read_pixels(record: Record, colours: str) -> np.ndarray:
+    """The record's (H, W, 3) image, as "RGB" or "BGR"."""
     try:
-        original = read_image(record["file_name"], colours)
+        return read_image(record["file_name"], colours)
     except OSError as error:
         raise UserError(f"{record['file_name']}: {error}") from None
+
+
+def _view(record: Record, colours: str, resize: ResizeShortestEdge, mirrored: bool) -> Record:
+    """The (3, H, W) "image", and the float64 (3, 4) "projection" of LiDAR points onto it."""
+    original = read_pixels(record, colours)
     image = resize.get_transform(original).apply_image(original)
     height, width = image.shape[:2]
     to_new = np.diag([width / original.shape[1], height / original.shape[0], 1])
@@ -79,11 +85,3 @@ def _view(record: Record, colours: str, resize: ResizeShortestEdge, mirrored: bo
     projection = to_new @ record["calibration"].lidar_to_image
     pixels = torch.from_numpy(image.copy()).permute(2, 0, 1)
     return {"image": pixels, "projection": torch.from_numpy(projection)}
-
-
-def _as_matrix(move: torch.Tensor) -> torch.Tensor:
-    """A (6,) move as a (4, 4) matrix, read off from where it takes the axes and the origin."""
-    matrix = torch.eye(4, dtype=move.dtype)
-    *axes, origin = move_points(matrix[None, :, :3], move[None])[0]
-    matrix[:3] = torch.stack([*(axis - origin for axis in axes), origin], 1)
-    return matrix

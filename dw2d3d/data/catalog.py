@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -15,37 +15,49 @@ from dw2d3d.data.cache import cached_folder
 from dw2d3d.data.coco import read_coco
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.data.kitti import read_kitti_images, read_kitti_scenes
+from dw2d3d.data.sunrgbd import read_sunrgbd_images, read_sunrgbd_scenes
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_KITTI_SPLITS = {
-    f"{prefix}_{split}": split
-    for prefix in ("kitti", "kitti_2d")
-    for split in ("train", "val", "trainval", "test")
+_SPLITS = {
+    "kitti": ("train", "val", "trainval", "test"),
+    "sunrgbd": ("train", "val"),
+    "sunrgbd_v1": ("train", "val"),
 }
-_DEMO_SPLITS = {"synth_train": "train", "synth_val": "val"}
+_CATALOG = {
+    f"{form}{view}_{split}": (form, split)
+    for form, splits in _SPLITS.items()
+    for view in ("", "_2d")
+    for split in splits
+}
+_DEMOS = {
+    f"{name}_{split}": (form, split)
+    for name, form in (("synth", "kitti"), ("synth_rooms", "sunrgbd"))
+    for split in ("train", "val")
+}
 
 
 def load_dataset(name: str, sensors: Collection[str] = ()) -> Dataset:
     """The records of a catalog name, or of FORMAT:PATH[:SPLIT].
 
-    They are 2D, unless `sensors` names what a 3D detector reads: "lidar", "camera" or both.
+    They are 2D, unless `sensors` names what a 3D detector reads: "lidar", "depth" or "camera".
     """
-    read_kitti = partial(read_kitti_scenes, sensors=sensors) if sensors else read_kitti_images
     form, _, location = name.partition(":")
-    if name in _KITTI_SPLITS:
+    if name in _CATALOG:
+        form, split = _CATALOG[name]
         root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
-        dataset = read_kitti(root / "kitti", _KITTI_SPLITS[name])
-    elif name in _DEMO_SPLITS:
-        dataset = read_kitti(_demo_streets(), _DEMO_SPLITS[name])
-    elif form == "kitti" and location:
-        dataset = read_kitti(*_path_and_split(location))
+        dataset = _reader(name, form, sensors)(root / form.removesuffix("_v1"), split)
+    elif name in _DEMOS:
+        form, split = _DEMOS[name]
+        dataset = _reader(name, form, sensors)(_demo_scenes(form), split)
+    elif form in _SPLITS and location:
+        dataset = _reader(name, form, sensors)(*_path_and_split(location))
     elif not ((form == "coco" and location) or name in DatasetCatalog):
-        close = difflib.get_close_matches(name, [*_KITTI_SPLITS, *DatasetCatalog.list()], n=1)
+        close = difflib.get_close_matches(name, [*_CATALOG, *DatasetCatalog.list()], n=1)
         raise UserError(
             f"there is no data set {name!r}{f' (did you mean {close[0]}?)' if close else ''}. "
-            "Give a catalog name, kitti:FOLDER[:SPLIT] or coco:FILE.json."
+            "Give a catalog name, kitti:FOLDER[:SPLIT], sunrgbd:FOLDER[:SPLIT] or coco:FILE.json."
         )
     elif sensors:
         raise UserError(f"{name} has no point clouds or 3D boxes, and this is a 3D detector")
@@ -57,6 +69,18 @@ def load_dataset(name: str, sensors: Collection[str] = ()) -> Dataset:
         raise UserError(f"{name} has no frames")
     logger.info("%s: %d frames", name, len(dataset.records))
     return dataset
+
+
+def _reader(name: str, form: str, sensors: Collection[str]) -> Callable[..., Dataset]:
+    if sensors and ("depth" in sensors) == (form == "kitti"):
+        layout = "SUN RGB-D" if form == "kitti" else "KITTI"
+        raise UserError(f"this detector needs data in {layout}'s layout, which {name} is not")
+    if form == "kitti":
+        return partial(read_kitti_scenes, sensors=sensors) if sensors else read_kitti_images
+    version = 1 if form == "sunrgbd_v1" else None
+    if sensors:
+        return partial(read_sunrgbd_scenes, sensors=sensors, version=version)
+    return partial(read_sunrgbd_images, version=version)
 
 
 def _path_and_split(location: str) -> tuple[Path, str | None]:
@@ -90,11 +114,13 @@ def _registered(name: str) -> Dataset:
     return Dataset(named, classes, {name: number for number, name in enumerate(classes)})
 
 
-def _demo_streets() -> Path:
+def _demo_scenes(form: str) -> Path:
     from dw2d3d.data import synth  # Numba takes a while to import
 
-    write = partial(
+    streets = partial(
         synth.write_streets, train=300, val=80, reach=32.0, image_width=640, azimuth_step=0.4
     )
-    code = [file.read_bytes() for file in sorted(Path(synth.__file__).parent.glob("*.py"))]
-    return cached_folder("streets", "demo", (write.keywords, code), write)
+    rooms = partial(synth.write_rooms, train=800, val=100, image_width=160)
+    kind, write = ("streets", streets) if form == "kitti" else ("rooms", rooms)
+    code = [file.read_bytes() for file in sorted(Path(synth.__file__).parent.rglob("*.py"))]
+    return cached_folder(kind, "demo", (write.keywords, code), write)

@@ -11,6 +11,7 @@ import torch
 from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.kitti import read_plane, read_scan
+from dw2d3d.data.moves import draw_moves
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.scan_store import NoScans, ScanStore
 from dw2d3d.structures.classes import per_class
@@ -83,7 +84,6 @@ class SceneBatches:
         owners = np.full((size, self.paste_room), -1)
         boxes = np.zeros((size, self.box_room + most_pasted, 7), np.float32)
         labels = np.full(boxes.shape[:2], -1)
-        moves = np.zeros((size, 6), np.float32)
         left_out = 0
         frames = self.frames.take(positions.start, size)
         for row, (position, frame) in enumerate(zip(positions, frames)):
@@ -103,7 +103,6 @@ class SceneBatches:
                 added = np.concatenate(clouds, out=points[row, self.scan_room :][: len(owner)])
                 if (plane := self.planes[frame]) is not None:
                     _lower_onto(plane, boxes[row, self.box_room :][: len(pasted)], added, owner)
-            moves[row] = self._draw_move(position)
         shuffler = np.random.default_rng(seed_for(self.seed, "points", positions.start))
         arrays = (
             points,
@@ -111,7 +110,7 @@ class SceneBatches:
             owners,
             *np.split(boxes, [self.box_room], 1),
             *np.split(labels, [self.box_room], 1),
-            moves,
+            draw_moves(self.settings, self.seed, positions).numpy(),
             shuffler.permutation(points.shape[1]),
             np.array([left_out]),
         )
@@ -130,13 +129,6 @@ class SceneBatches:
         """The objects, less the largest if their points overflow."""
         by_size = self.sizes[drawn].argsort(kind="stable")
         return drawn[np.sort(by_size[self.sizes[drawn[by_size]].cumsum() <= self.paste_room])]
-
-    def _draw_move(self, position: int) -> tuple[float, ...]:
-        random = np.random.default_rng(seed_for(self.seed, "move", position))
-        mirror = -1.0 if random.random() < self.settings.FLIP_PROBABILITY else 1.0
-        turn = random.uniform(-self.settings.MAX_TURN, self.settings.MAX_TURN)
-        scale = 1 + random.uniform(-1, 1) * self.settings.MAX_SCALING
-        return mirror, turn, scale, *random.normal(0, self.settings.SHIFT_STD, 3)
 
 
 def _lower_onto(

@@ -16,13 +16,16 @@ from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.image_batches import ImageBatches, ImageInputs
 from dw2d3d.data.object_noise import ObjectNoise
+from dw2d3d.data.room_batches import RoomBatches, RoomInputs
 from dw2d3d.data.scene_batches import ScanInputs, SceneBatches
 from dw2d3d.errors import UserError
 from dw2d3d.evaluation.coco import CocoEvaluator
+from dw2d3d.evaluation.indoor import IndoorEvaluator
 from dw2d3d.modeling.build import detector_class
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.detector_3d import Detector3D
 from dw2d3d.structures import Scenes
 from dw2d3d.structures.classes import per_class
+from dw2d3d.structures.rooms import Rooms
 
 Scalars = dict[str, Union[Tensor, float]]
 
@@ -58,10 +61,8 @@ class PointClouds:
     tensor_batches = True
     test_batch_size = 4
 
-    def __init__(self, cfg: CfgNode, detector: type[AnchorDetector]) -> None:
-        self.cfg, self.sensors = cfg, detector.sensors
-        noise = ObjectNoise(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD, cfg.INPUT.LIDAR.OBJECT_MAX_TURN)
-        self.noise = noise if any(noise.shift_std) or noise.max_turn else None
+    def __init__(self, cfg: CfgNode, detector: type[Detector3D]) -> None:
+        self.cfg, self.sensors, self.noise = cfg, detector.sensors, _object_noise(cfg)
         self.fixed_shapes = detector.fixed_shapes and not self.noise
 
     def load(self, name: str) -> Dataset:
@@ -93,12 +94,7 @@ class CameraScenes(PointClouds):
     test_batch_size = Images.test_batch_size
 
     def training_batches(self, records: list[Record]) -> CameraBatches:
-        classes, key = self.cfg.DATASETS.CLASSES, "INPUT.LIDAR.PASTE_COUNT"
-        if self.noise or any(per_class(self.cfg.INPUT.LIDAR.PASTE_COUNT, classes, key)):
-            raise UserError(
-                f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for a detector that reads "
-                "the camera, whose image would not show the change"
-            )
+        _refuse_changing_objects(self.cfg, "a detector whose image would not show the change")
         return CameraBatches(self.cfg, records)
 
     def test_inputs(self, records: list[Record]) -> CameraInputs:
@@ -108,14 +104,54 @@ class CameraScenes(PointClouds):
         return augment(batch.draws)[0]._replace(cameras=batch.cameras), {}
 
 
-Domain = Union[Images, PointClouds]
+class Indoors:
+    """The points of a depth camera, and its image if the detector reads that."""
+
+    tensor_batches, fixed_shapes, test_batch_size = True, False, 4
+
+    def __init__(self, cfg: CfgNode, detector: type[Detector3D]) -> None:
+        self.cfg, self.sensors = cfg, detector.sensors
+        self.colours = cfg.INPUT.FORMAT if "camera" in self.sensors else None
+
+    def load(self, name: str) -> Dataset:
+        return load_dataset(name, self.sensors)
+
+    def training_batches(self, records: list[Record]) -> RoomBatches:
+        _refuse_changing_objects(self.cfg, "an indoor detector")
+        return RoomBatches(self.cfg, records, self.colours)
+
+    def test_inputs(self, records: list[Record]) -> RoomInputs:
+        return RoomInputs(records, self.colours)
+
+    def evaluator(self, dataset: Dataset, folder: Path) -> DatasetEvaluator:
+        return IndoorEvaluator(dataset.records, self.cfg.DATASETS.CLASSES, folder)
+
+    @staticmethod
+    def losses(model: Any, batch: Rooms) -> tuple[dict[str, Tensor], Scalars]:
+        return model.losses(batch)
+
+
+Domain = Union[Images, PointClouds, Indoors]
 
 
 def domain_of(cfg: CfgNode) -> Domain:
     detector = detector_class(cfg)
-    if not issubclass(detector, AnchorDetector):
+    if not issubclass(detector, Detector3D):
         return Images(cfg)
+    if "depth" in detector.sensors:
+        return Indoors(cfg, detector)
     return (CameraScenes if "camera" in detector.sensors else PointClouds)(cfg, detector)
+
+
+def _object_noise(cfg: CfgNode) -> ObjectNoise | None:
+    noise = ObjectNoise(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD, cfg.INPUT.LIDAR.OBJECT_MAX_TURN)
+    return noise if any(noise.shift_std) or noise.max_turn else None
+
+
+def _refuse_changing_objects(cfg: CfgNode, detector: str) -> None:
+    key = "INPUT.LIDAR.PASTE_COUNT"
+    if _object_noise(cfg) or any(per_class(cfg.INPUT.LIDAR.PASTE_COUNT, cfg.DATASETS.CLASSES, key)):
+        raise UserError(f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for {detector}")
 
 
 class _Collector(EventStorage):

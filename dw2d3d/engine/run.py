@@ -22,6 +22,7 @@ from dw2d3d.engine import files
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
 from dw2d3d.engine.domains import Domain, domain_of
+from dw2d3d.engine.first_stage import adopt_image_side, first_stage_config
 from dw2d3d.engine.logs import file_log
 from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
 from dw2d3d.engine.solver import scale_to_processes
@@ -48,7 +49,7 @@ def train(
     if not last:
         files.check_new_run(folder, cfg.MODEL.WEIGHTS, resume=resume, overwrite=overwrite)
     with file_log() as keep_log_in:
-        trainer = _set_up_training(cfg, last, typed)
+        trainer = _set_up_training(cfg, last, typed, overwrite)
         finished = trainer.start_iter >= cfg.SOLVER.MAX_ITER
         if finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)
@@ -98,14 +99,20 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     set_classes(cfg, classes or classes_of(_load(domain_of(cfg), cfg.DATASETS.TEST[:1])), typed)
     saved = saved_config(checkpoint)
     adopt_quirks(cfg, saved, typed)
+    adopt_image_side(cfg, checkpoint, source, typed)
     model = _build(cfg)
     Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
     check_same_model(cfg, saved, source, typed)
     return model.eval()
 
 
-def _set_up_training(cfg: CfgNode, last: Path | None, typed: Collection[str]) -> Trainer:
-    """A trainer at the first step, or just after the checkpoint `last`. Writes no output."""
+def _set_up_training(
+    cfg: CfgNode, last: Path | None, typed: Collection[str], overwrite: bool
+) -> Trainer:
+    """A trainer at the first step, or just after the checkpoint `last`.
+
+    It writes no output but that of a first stage, once the data and the model have been checked.
+    """
     _check_batches(cfg)
     domain = domain_of(cfg)
     training, testing = _load(domain, cfg.DATASETS.TRAIN), _load(domain, cfg.DATASETS.TEST)
@@ -120,10 +127,20 @@ def _set_up_training(cfg: CfgNode, last: Path | None, typed: Collection[str]) ->
     set_classes(cfg, classes, typed)
     check_training_sets(training, cfg.DATASETS.CLASSES)
     check_test_sets(testing, cfg.DATASETS.CLASSES)
-    if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
+    if not last and (stage := first_stage_config(cfg, typed)):
+        _build(cfg)
+        logger.info(
+            "The first stage, of %d steps, is in %s", stage.SOLVER.MAX_ITER, stage.OUTPUT_DIR
+        )
+        train(stage, resume=not overwrite, overwrite=overwrite)
+        comm.synchronize()
+        source = cfg.MODEL.WEIGHTS = str(Path(stage.OUTPUT_DIR) / "model_final.pth")
+        checkpoint = read_weights(source, cfg)
+    elif saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
         logger.warning("%s was trained on other classes, or in another order", source)
 
     adopt_quirks(cfg, saved, typed)
+    adopt_image_side(cfg, checkpoint, source, typed)
     model = _build(cfg)
     if checkpoint:
         Checkpointer(model, cfg).restore(checkpoint, source, whole=bool(last))

@@ -11,6 +11,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from dw2d3d.engine.domains import Domain
+from dw2d3d.structures.batches import to_device
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,7 @@ class Pass:
         self.moves_batch = domain.tensor_batches
 
     def __call__(self, batch: Any) -> Report:
-        return self.run(self.to_device(batch) if self.moves_batch else batch)
-
-    def to_device(self, batch: Any) -> Any:
-        if isinstance(batch, Tensor):
-            return batch.to(self.device, non_blocking=True)
-        return type(batch)(*map(self.to_device, batch))
+        return self.run(to_device(batch, self.device) if self.moves_batch else batch)
 
     def run(self, batch: Any) -> Report:
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
@@ -71,7 +67,7 @@ class GraphedPass(Pass):
     def __call__(self, batch: Any) -> Report:
         self.passes += 1
         if self.passes == 1:
-            self.inputs = self.to_device(batch)
+            self.inputs = to_device(batch, self.device)
         for fixed, tensor in zip(self.inputs, batch):
             fixed.copy_(tensor, non_blocking=True)
         if self.passes <= _PASSES_BEFORE_CAPTURE:

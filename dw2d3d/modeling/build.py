@@ -10,9 +10,10 @@ from torch import nn
 from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.modeling.camera import imvoxelnet, mvxnet  # noqa: F401
+from dw2d3d.modeling.detector_3d import Detector3D
 from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
+from dw2d3d.modeling.indoor import imvotenet, votenet  # noqa: F401
 from dw2d3d.modeling.lidar import pointpillars, second  # noqa: F401
-from dw2d3d.modeling.lidar.detector import AnchorDetector
 from dw2d3d.modeling.parta2 import detector  # noqa: F401
 
 # These have the stock parts' parameters, and with DW off their losses.
@@ -33,7 +34,7 @@ def build_detector(cfg: CfgNode) -> nn.Module:
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
             f"RetinaNet, FCOS, the 3D detectors and {', '.join(_ROI_HEADS)} do."
         )
-    if isinstance(model, AnchorDetector):
+    if isinstance(model, Detector3D):
         _keep_norms_up(model, cfg.SOLVER.MAX_ITER)
     if any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE):  # its kernels need contiguous weights
         return model

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,15 +14,20 @@ _BOXES_AT_ONCE = 256
 
 @torch.no_grad()
 def rotated_nms(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, classes: Tensor | None = None
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    classes: Tensor | None = None,
+    iou: Callable[[Tensor, Tensor], Tensor] = paired_iou_bev,
 ) -> Tensor:
-    """Greedy NMS on BEV IoU.
+    """Greedy NMS.
 
     Args:
         boxes: (N, 7).
         scores: (N,). Of equal scores the earlier wins.
         iou_threshold: a box goes if its IoU with a better, kept box is above this.
         classes: (N,). If given, boxes suppress only their own class.
+        iou: `paired_iou_bev` or `paired_iou_3d`.
 
     Returns:
         (K,) indices of the kept boxes, best first.
@@ -33,7 +40,7 @@ def rotated_nms(
             better, worse = first[rows], second[columns]
             rivals = (better < worse) & (kind[better] == kind[worse])
             pairs = torch.stack([rows, columns])[:, rivals]
-            ious = paired_iou_bev(ranked[first[pairs[0]]], ranked[second[pairs[1]]])
+            ious = iou(ranked[first[pairs[0]]], ranked[second[pairs[1]]])
             found.append(pairs[:, ious > iou_threshold])
         return torch.cat(found, 1)
 

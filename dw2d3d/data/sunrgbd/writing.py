@@ -24,6 +24,7 @@ def write_frame(
     boxes: np.ndarray,
     boxes_2d: np.ndarray,
     labels: str = "label",
+    compress: bool = True,
 ) -> None:
     """Write a frame's cloud, image, calibration and labels.
 
@@ -35,11 +36,12 @@ def write_frame(
         boxes: (M, 7).
         boxes_2d: (M, 4): x1, y1, x2, y2, where pixel i covers [i, i + 1).
         labels: the folder of the label file.
+        compress: halves the cloud's file, and takes most of the time.
     """
     for kind in ("depth", "image", "calib", labels):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     name, cloud = f"{number:06d}", {"instance": points.astype(np.float32)}
-    savemat(folder / "depth" / f"{name}.mat", cloud, do_compression=True)
+    savemat(folder / "depth" / f"{name}.mat", cloud, do_compression=compress)
     (folder / "image" / f"{name}.jpg").write_bytes(image)
     Camera(tilt, intrinsics).write(folder / "calib" / f"{name}.txt")
     objects = Labels(

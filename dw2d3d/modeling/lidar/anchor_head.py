@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,15 +14,10 @@ from dw2d3d.modeling.lidar.assignment import assign
 from dw2d3d.modeling.losses import FocalLoss
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
+from dw2d3d.structures import Detections
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 _PRIOR = 0.01
-
-
-class Detections(NamedTuple):
-    boxes: Tensor  # (N, 7)
-    scores: Tensor  # (N,)
-    labels: Tensor  # (N,)
 
 
 class AnchorHead(nn.Module):

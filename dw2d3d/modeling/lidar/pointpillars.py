@@ -6,9 +6,10 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.detector import AnchorDetector, Scalars
+from dw2d3d.modeling.lidar.detector import AnchorDetector
 from dw2d3d.modeling.lidar.from_config import build_bev_and_head, build_grid
 from dw2d3d.modeling.lidar.layers import compute_dtype
 from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder

@@ -6,9 +6,10 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.detector import AnchorDetector, Scalars
+from dw2d3d.modeling.lidar.detector import AnchorDetector
 from dw2d3d.modeling.lidar.from_config import build_sparse_parts
 from dw2d3d.modeling.lidar.sparse_encoder import Level, SparseEncoder
 from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, Voxelizer, occupied_sites

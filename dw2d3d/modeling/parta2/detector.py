@@ -9,8 +9,7 @@ from torch import Tensor
 
 from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.lidar.anchor_head import Detections
-from dw2d3d.modeling.lidar.detector import Scalars
+from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.second import SECOND
 from dw2d3d.modeling.lidar.sparse_encoder import Level
 from dw2d3d.modeling.parta2.decoder import SparseDecoder
@@ -19,7 +18,7 @@ from dw2d3d.modeling.parta2.proposals import Rois, Targets, propose, sample
 from dw2d3d.modeling.parta2.roi_losses import decode_in_roi, roi_losses
 from dw2d3d.modeling.parta2.roi_network import RoiNetwork, roi_aware_pool
 from dw2d3d.modeling.weighting import build_weighting
-from dw2d3d.structures import Scenes
+from dw2d3d.structures import Detections, Scenes
 
 
 @META_ARCH_REGISTRY.register()

@@ -56,4 +56,5 @@ def _write_frame(
         names=names,
         boxes=boxes,
         boxes_2d=boxes_2d,
+        compress=False,
     )

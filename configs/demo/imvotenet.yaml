@@ -1,0 +1,5 @@
+_BASE_: votenet.yaml
+MODEL:
+  FIRST_STAGE: demo/imvotenet_2d.yaml
+SOLVER:
+  MAX_ITER: 1000

@@ -1,0 +1,88 @@
+"""Training batches and test inputs for the indoor detectors."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dw2d3d.data.camera_batches import read_pixels
+from dw2d3d.data.cloud_store import CloudStore
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.moves import draw_moves, move_boxes, move_points, move_projection
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.sunrgbd import read_cloud
+from dw2d3d.structures import Cameras
+from dw2d3d.structures.rooms import Rooms, pyramid_shape, sample_points
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+_STORED_POINTS = 50_000
+
+
+class RoomInputs:
+    """Each record as a model's input at test time. With `colours`, an image in that format."""
+
+    def __init__(self, records: list[Record], colours: str | None) -> None:
+        self.records, self.colours = records, colours
+
+    def __getitem__(self, index: int) -> Record:
+        record = self.records[index]
+        view = _view(record, self.colours) if self.colours else {}
+        return {"image_id": record["image_id"], "points": torch.tensor(read_cloud(record)), **view}
+
+
+class RoomBatches:
+    """Maps a range of positions in the run's endless sequence of frames to their `Rooms`."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record], colours: str | None) -> None:
+        self.records, self.colours = records, colours
+        self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
+        self.count, self.shape = cfg.MODEL.POINTNET.POINTS, pyramid_shape(cfg.MODEL.POINTNET)
+        self.ids = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}
+        self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
+        self.most = max(self.count, _STORED_POINTS)
+        self.store = CloudStore(records, self._to_store, 3, ("rooms", self.most))
+
+    def __getitem__(self, positions: range) -> Rooms:
+        frames = self.frames.take(positions.start, len(positions)).tolist()
+        records = [self.records[frame] for frame in frames]
+        moves = draw_moves(self.settings, self.seed, positions)
+        moves[:, 1] += math.pi * (moves[:, 0] < 0)  # y is forward here, so x is what is mirrored
+        clouds = [
+            sample_points(
+                torch.tensor(self.store[frame]), self.count, seed_for(self.seed, "points", at)
+            )
+            for frame, at in zip(frames, positions)
+        ]
+        points, (boxes, labels) = move_points(torch.stack(clouds), moves), self._objects(records)
+        rooms = Rooms(points, self.shape.build(points), move_boxes(boxes, moves), labels)
+        if not self.colours:
+            return rooms
+        views = [_view(record, self.colours) for record in records]
+        for view, move in zip(views, moves):
+            view["projection"] = move_projection(view["projection"], move)
+        return rooms._replace(cameras=Cameras.stack(views), frames=torch.tensor(frames))
+
+    def _objects(self, records: list[Record]) -> tuple[Tensor, Tensor]:
+        """(B, M, 7) boxes and (B, M) labels, which are −1 for padding and other classes."""
+        room = max(1, *(len(record["boxes"]) for record in records))
+        boxes, labels = torch.zeros(len(records), room, 7), torch.full((len(records), room), -1)
+        for row, record in enumerate(records):
+            own = [self.ids.get(name, -1) for name in record["names"]]
+            boxes[row, : len(own)] = torch.tensor(record["boxes"])
+            labels[row, : len(own)] = torch.tensor(own)
+        return boxes, labels
+
+    def _to_store(self, record: Record) -> list[np.ndarray]:
+        cloud = torch.tensor(read_cloud(record))
+        return [sample_points(cloud, min(len(cloud), self.most), seed=0).numpy()]
+
+
+def _view(record: Record, colours: str) -> Record:
+    image = torch.tensor(read_pixels(record, colours).copy()).permute(2, 0, 1)
+    return {"image": image, "projection": torch.tensor(record["projection"], dtype=torch.float64)}

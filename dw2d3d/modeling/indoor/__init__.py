@@ -1,0 +1,1 @@
+"""VoteNet and ImVoteNet, for the points of a depth camera indoors."""

@@ -1,0 +1,76 @@
+"""What ImVoteNet tells a seed about the 2D boxes that it falls in."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dw2d3d.ops.point_sampling import group
+from dw2d3d.structures import Cameras
+
+_BOXES_PER_SEED = 3
+_LEAST_FORWARD = 1e-3
+
+
+class Boxes2D(NamedTuple):
+    """K ≥ 3 detections in each of B images."""
+
+    corners: Tensor  # (B, K, 4) x1, y1, x2, y2
+    scores: Tensor  # (B, K, C) a box's score in its class's column; all 0 on padding
+
+
+def image_cues(
+    seeds: Tensor, boxes: Boxes2D, cameras: Cameras, mean_colour: Tensor, luck: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Draw S pairs of a seed and a box that it falls in, and fill up with seeds that are in none.
+
+    Args:
+        seeds: (B, S, 3).
+        luck: (B or 1, S, 3) in [0, 1), which decides among the pairs.
+
+    Returns:
+        (B, S) the seed of each pair, and its (B, S, 5 + C + 3) geometric, class and colour cues.
+    """
+    projected = cameras.project(seeds)
+    depths = projected[..., 2:].clamp(min=_LEAST_FORWARD)
+    pixels = (projected[..., :2] / depths).floor() + 0.5
+    corners = boxes.corners[:, None]
+    inside = (
+        (pixels[:, :, None] > corners[..., :2]) & (pixels[:, :, None] < corners[..., 2:])
+    ).all(3)
+    best, box = (inside * boxes.scores.sum(2)[:, None]).topk(_BOXES_PER_SEED, 2)
+    paired = best > 0
+    priority = luck + 2 * paired
+    priority[..., 0] += ~paired[..., 0]
+    pair = priority.flatten(1).topk(seeds.shape[1]).indices
+    seed, box, paired = (
+        pair // _BOXES_PER_SEED,
+        *(x.flatten(1).gather(1, pair) for x in (box, paired)),
+    )
+
+    seeds, pixels, corners = group(seeds, seed), group(pixels, seed), group(boxes.corners, box)
+    shifts = ((corners[..., :2] + corners[..., 2:]) / 2 - pixels) * group(depths, seed)
+    of_box = torch.cat([_geometry(seeds, shifts, cameras), group(boxes.scores, box)], 2)
+    colours = (_colours(pixels, cameras) - mean_colour) / 255
+    return seed, torch.cat([torch.where(paired[..., None], of_box, 0.0), colours], 2)
+
+
+def _geometry(seeds: Tensor, shifts: Tensor, cameras: Cameras) -> Tensor:
+    """(B, S, 5): the x and z to the ray through the box's centre at the seed's y, and that ray.
+
+    `shifts` are (B, S, 2), from the seed's pixel to that centre, times the seed's depth.
+    """
+    per_u, per_v, _ = torch.linalg.inv_ex(cameras.projections[..., :3]).inverse[:, None].unbind(3)
+    ray = F.normalize(seeds + per_u * shifts[..., :1] + per_v * shifts[..., 1:], dim=2)
+    level = seeds[..., 1:2] / ray[..., 1:2].clamp(min=_LEAST_FORWARD) * ray - seeds
+    return torch.cat([level[..., ::2], ray], 2)
+
+
+def _colours(pixels: Tensor, cameras: Cameras) -> Tensor:
+    last = cameras.sizes.flip(1)[:, None] - 1
+    u, v = pixels.long().clamp(torch.zeros_like(last), last).unbind(2)
+    frame = torch.arange(len(pixels), device=pixels.device)[:, None]
+    return cameras.images[frame, :, v, u]

@@ -1,0 +1,5 @@
+_BASE_: ../configs/imvotenet.yaml
+MODEL:
+  DW:
+    ENABLED: True
+    IOU_THRESHOLD: 0.25

@@ -1,0 +1,5 @@
+_BASE_: ../configs/votenet.yaml
+MODEL:
+  DW:
+    ENABLED: True
+    IOU_THRESHOLD: 0.25
