@@ -32,18 +32,31 @@ def streets(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def rooms(tmp_path_factory):
+    """A few generated frames in SUN RGB-D's layout."""
+    from dw2d3d.data.synth import write_rooms
+
+    folder = tmp_path_factory.mktemp("data") / "rooms"
+    write_rooms(folder, train=6, val=2, image_width=128)
+    return folder
+
+
 @pytest.fixture
 def own_streets(streets, tmp_path):
     return Path(shutil.copytree(streets, tmp_path / "streets"))
 
 
 @pytest.fixture
-def train_net(streets, tmp_path):
+def train_net(streets, rooms, tmp_path):
     """Runs a few steps of a config's demo form as the command does, and returns OUTPUT_DIR."""
     from dw2d3d.cli import main
 
-    def run(config, *arguments, output="run", data=streets):
-        quick = ["DATASETS.TRAIN", f"kitti:{data}:train", "DATASETS.TEST", f"kitti:{data}:val"]
+    def run(config, *arguments, output="run", data=None):
+        name = (
+            f"sunrgbd:{data or rooms}" if "votenet" in str(config) else f"kitti:{data or streets}"
+        )
+        quick = ["DATASETS.TRAIN", f"{name}:train", "DATASETS.TEST", f"{name}:val"]
         quick += ["SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "MODEL.DEVICE", "cpu"]
         quick += ["OUTPUT_DIR", tmp_path / output]
         main(["train", "--config-file", str(config), "--demo", *map(str, [*quick, *arguments])])

@@ -11,6 +11,7 @@ from detectron2.data.transforms import ResizeShortestEdge
 
 from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
+from dw2d3d.data.fixed_point_resize import fixed_point_resize
 from dw2d3d.data.moves import move_projection
 from dw2d3d.data.order import seed_for
 from dw2d3d.data.scene_batches import ScanInputs, SceneBatches
@@ -26,11 +27,11 @@ class CameraInputs(ScanInputs):
 
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
         super().__init__(records)
-        self.format = cfg.INPUT.FORMAT
+        self.cfg = cfg
         self.resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
 
     def __getitem__(self, index: int) -> Record:
-        view = _view(self.records[index], self.format, self.resize, mirrored=False)
+        view = _view(self.cfg, self.records[index], self.resize, mirrored=False)
         return {**super().__getitem__(index), **view}
 
 
@@ -43,7 +44,7 @@ class CameraBatches:
     """`SceneBatches`, with each frame's image at a random size, and mirrored if the scene is."""
 
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
-        self.seed, self.settings, self.records = cfg.SEED, cfg.INPUT, records
+        self.cfg, self.settings, self.records = cfg, cfg.INPUT, records
         with blaming_config("image input"):
             self._resize(self.settings.MAX_SIZE_TRAIN)
         self.scenes = SceneBatches(cfg, records)
@@ -54,9 +55,9 @@ class CameraBatches:
         most = self.settings.MAX_SIZE_TRAIN
         least = min(self.settings.MAX_SIZE_TRAIN_FROM or most, most)
         for position, frame, move in zip(positions, frames, draws.moves):
-            np.random.seed(seed_for(self.seed, "resize", position))  # Detectron2's generator
+            np.random.seed(seed_for(self.cfg.SEED, "resize", position))  # Detectron2's generator
             resize = self._resize(np.random.randint(least, most + 1))
-            view = _view(self.records[frame], self.settings.FORMAT, resize, bool(move[0] < 0))
+            view = _view(self.cfg, self.records[frame], resize, bool(move[0] < 0))
             view["projection"] = move_projection(view["projection"], move)
             views.append(view)
         return CameraDraws(draws, Cameras.stack(views))
@@ -74,11 +75,17 @@ def read_pixels(record: Record, colours: str) -> np.ndarray:
         raise UserError(f"{record['file_name']}: {error}") from None
 
 
-def _view(record: Record, colours: str, resize: ResizeShortestEdge, mirrored: bool) -> Record:
+def _view(cfg: CfgNode, record: Record, resize: ResizeShortestEdge, mirrored: bool) -> Record:
     """The (3, H, W) "image", and the float64 (3, 4) "projection" of LiDAR points onto it."""
-    original = read_pixels(record, colours)
-    image = resize.get_transform(original).apply_image(original)
-    height, width = image.shape[:2]
+    original = read_pixels(record, cfg.INPUT.FORMAT)
+    transform = resize.get_transform(original)
+    width, height = (
+        transform.apply_coords(np.array([original.shape[1::-1]], float))[0].round().astype(int)
+    )
+    if cfg.MODEL.MMDET3D_QUIRKS:
+        image = fixed_point_resize(original, height, width)
+    else:
+        image = transform.apply_image(original)
     to_new = np.diag([width / original.shape[1], height / original.shape[0], 1])
     if mirrored:
         image, to_new[0] = image[:, ::-1], (-to_new[0, 0], 0, width)

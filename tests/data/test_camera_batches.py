@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from dw2d3d.config import load_config
+from dw2d3d.data.fixed_point_resize import fixed_point_resize
 from dw2d3d.data.kitti import read_scan
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import box_corners
@@ -53,8 +54,20 @@ def test_training_points_fall_on_their_own_pixels(painted_streets):
         )
 
 
-def test_test_points_fall_on_their_own_pixels(painted_streets):
-    domain = domain_of(load_config("mvxnet"))
+def test_the_fixed_point_resize_gives_what_opencv_4_11_does():
+    image = (np.arange(12) ** 2 * 37 % 256).astype(np.uint8).reshape(3, 4, 1).repeat(3, 2)
+    assert fixed_point_resize(image, 2, 3)[..., 1].tolist() == [[28, 95, 73], [86, 137, 99]]
+    assert fixed_point_resize(image, 4, 5)[..., 1].tolist() == [
+        [0, 26, 92, 127, 77],
+        [50, 93, 100, 74, 42],
+        [74, 138, 121, 71, 60],
+        [64, 146, 148, 119, 125],
+    ]
+
+
+@pytest.mark.parametrize("quirks", ["False", "True"])
+def test_test_points_fall_on_their_own_pixels(painted_streets, quirks):
+    domain = domain_of(load_config("mvxnet", ["MODEL.MMDET3D_QUIRKS", quirks]))
     frame = domain.test_inputs(domain.load(painted_streets).records)[0]
     assert frame["image"].shape == (3, 384, 1273)
     projected = frame["points"][:, :3].double() @ frame["projection"][:, :3].T

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from scipy.io import savemat
 
 from dw2d3d.core import DetectedWeight
+from dw2d3d.data import sunrgbd
 from dw2d3d.engine.trainer import Trainer
 
 DETECTORS = ["fcos_dw", "retinanet_dw", "faster_rcnn_dw", "pointpillars_dw"]
 DETECTORS += ["second_dw", "parta2_dw", "mvxnet_dw", "imvoxelnet_dw"]
+INDOOR = ["votenet_dw", "imvotenet_dw"]
 TRAIN_NET = Path(__file__).parents[2] / "train_net.py"
 NO_TEST = ("DATASETS.TEST", "")
 
@@ -38,7 +41,7 @@ def command(*arguments, **environment):
     return subprocess.run(words, capture_output=True, text=True, env={**os.environ, **environment})
 
 
-@pytest.mark.parametrize("config", DETECTORS)
+@pytest.mark.parametrize("config", DETECTORS + INDOOR)
 def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     generous = [f"MODEL.{head}.SCORE_THRESH_TEST" for head in ("FCOS", "RETINANET", "ANCHOR_HEAD")]
     generous = [word for key in generous for word in (key, 0.001)]
@@ -47,6 +50,7 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     assert next(run.glob("events.out.tfevents.*")).stat().st_size > 100
     saved = checkpoint(run)
     classes = ["Car"] if config == "imvoxelnet_dw" else ["Car", "Pedestrian", "Cyclist"]
+    classes = list(sunrgbd.CLASSES) if config in INDOOR else classes
     assert (saved["dw2d3d_format"], saved["classes"]) == (1, classes)
     assert (run / "config.yaml").read_text().endswith(saved["config"])
     assert logged(run)[-1].keys() > {
@@ -55,7 +59,7 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
         "dw/max_weight",
         "dw/mean_iou",
     }
-    assert results(run).keys() & {"bbox/AP50", "Car/3d/moderate/AP40"}
+    assert results(run).keys() & {"bbox/AP50", "Car/3d/moderate/AP40", "mAP@0.5"}
 
     # The checkpoint's classes win over the config's.
     train_net(config, *generous, "DATASETS.CLASSES", "Cyclist", "--eval-only")
@@ -66,7 +70,7 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     assert detections[0] == detections[1] and len("".join(detections[0].values())) > 100
 
 
-@pytest.mark.parametrize("config", DETECTORS)
+@pytest.mark.parametrize("config", DETECTORS + INDOOR)
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(train_net, config, monkeypatch):
     settings = ["SOLVER.MAX_ITER", 7, "SOLVER.CHECKPOINT_PERIOD", 3, "SOLVER.WARMUP_ITERS", 2]
     settings += ["MODEL.DW.IOU_THRESHOLD", 0.1, "SOLVER.IMS_PER_BATCH", 4, "SOLVER.ACCUMULATE", 2]
@@ -176,6 +180,19 @@ def test_objects_with_no_point_or_one_train(train_net, own_streets, config, poin
     assert all(tensor.isfinite().all() for tensor in checkpoint(run)["model"].values())
 
 
+@pytest.mark.parametrize("config", INDOOR)
+def test_rooms_with_no_box_or_few_points_train(train_net, rooms, tmp_path, config):
+    own = Path(shutil.copytree(rooms, tmp_path / "rooms"))
+    for number in (1, 2, 3):
+        (own / f"label/00000{number}.txt").write_text("")
+    for number, count in ((3, 0), (4, 1), (5, 100), (7, 0)):
+        savemat(own / f"depth/00000{number}.mat", {"instance": torch.rand(count, 6).numpy()})
+    settings = ["SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", 6]
+    run = train_net(config, *settings, data=own)
+    assert 0 < logged(run)[-1]["total_loss"] < math.inf and "mAP@0.25" in results(run)
+    assert all(tensor.isfinite().all() for tensor in checkpoint(run)["model"].values())
+
+
 def test_imvoxelnet_needs_no_scans(train_net, own_streets):
     shutil.rmtree(own_streets / "training/velodyne")
     assert "Car/3d/moderate/AP40" in results(train_net("imvoxelnet_dw", data=own_streets))
@@ -227,7 +244,7 @@ def test_scoring_refuses_missing_or_misshapen_weights(train_net):
             train_net("fcos_dw", mode, "MODEL.FCOS.NUM_CONVS", 3)
 
 
-@pytest.mark.parametrize("config", DETECTORS)
+@pytest.mark.parametrize("config", [*DETECTORS, "votenet_dw"])
 def test_a_run_that_diverges_stops_before_the_next_checkpoint(train_net, tmp_path, config):
     settings = ["SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1e30, "SOLVER.CHECKPOINT_PERIOD", 1]
     with pytest.raises(SystemExit, match=r"step 1: (loss_.* is not finite|.*NaN)"):
@@ -334,6 +351,9 @@ def test_a_forgotten_override_does_not_change_the_model_or_the_run(train_net):
         ("parta2_dw", "MODEL.PARTA2.POOL_SIZE 7", "must be even"),
         ("mvxnet_dw", "INPUT.LIDAR.PASTE_COUNT.Car 5", "image would not show"),
         ("imvoxelnet_dw", "INPUT.LIDAR.OBJECT_MAX_TURN 1", "image would not show"),
+        ("votenet_dw", "MODEL.POINTNET.POINTS 100", "must not grow"),
+        ("votenet_dw", "DATASETS.TRAIN kitti_train", "needs data in SUN RGB-D's layout"),
+        ("second_dw", "DATASETS.TRAIN sunrgbd_train", "needs data in KITTI's layout"),
         ("fcos_dw", "DATASETS.CLASSES Cars", "training data has no Cars"),
         ("fcos_dw", "MODEL.RESNETS.NORM bn", "valid model: KeyError"),
         ("fcos_dw", "SOLVER.ACCUMULATE 3", "must be a multiple"),

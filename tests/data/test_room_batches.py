@@ -1,0 +1,58 @@
+"""What the indoor detectors train on."""
+
+import pytest
+import torch
+
+from dw2d3d.config import load_config
+from dw2d3d.data.sunrgbd import CLASSES, read_cloud
+from dw2d3d.engine.domains import domain_of
+from dw2d3d.ops import from_box_frame, points_in_boxes
+from dw2d3d.structures.rooms import sample_points
+
+STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_SCALING 0"
+
+
+def batch(rooms, overrides="", positions=range(6)):
+    domain = domain_of(load_config("imvotenet", overrides.split(), demo=True))
+    records = domain.load(f"sunrgbd:{rooms}:train").records
+    return domain.training_batches(records)[positions], records
+
+
+@pytest.mark.parametrize(("size", "distinct"), [(0, 1), (3, 3), (8, 8), (50, 8)])
+def test_sampling_repeats_points_only_when_it_must(size, distinct):
+    sampled = sample_points(torch.arange(3.0 * size).view(-1, 3), 8, seed=0)
+    assert sampled.shape == (8, 3) and len(sampled.unique(dim=0)) == distinct
+
+
+def test_a_pass_shows_each_frames_own_points_and_objects(rooms):
+    still, records = batch(rooms, STILL)
+    assert sorted(still.frames.tolist()) == list(range(6))
+    for frame, points, labels in zip(still.frames, still.points, still.labels):
+        cloud = set(map(tuple, read_cloud(records[frame]).tolist()))
+        assert set(map(tuple, points.tolist())) < cloud
+        assert [CLASSES[i] for i in labels[labels >= 0]] == records[frame]["names"].tolist()
+
+
+def test_boxes_and_pixels_move_with_their_points_and_y_stays_forward(rooms):
+    def front_counts(moved):
+        halves = moved.boxes.clone()
+        halves[..., 3] /= 2
+        halves[..., :3] = from_box_frame(halves[..., 3:6] * torch.tensor([0.5, 0, 0]), halves)
+        return points_in_boxes(moved.points, halves).sum(2)[moved.labels >= 0]
+
+    still, moved = batch(rooms, STILL)[0], batch(rooms)[0]
+    mirrored = (
+        moved.cameras.projections[..., :3].det() * still.cameras.projections[..., :3].det() < 0
+    )
+    assert 0 < mirrored.sum() < 6 and (moved.points[..., 1].mean(1) > 1).all()
+    assert (still.points - moved.points).norm(dim=2).mean(1).min() > 0.1
+    assert front_counts(still).sum() > 500
+    assert (front_counts(still) - front_counts(moved)).abs().max() <= 1
+    pixels = [x.cameras.project(x.points) for x in (still, moved)]
+    torch.testing.assert_close(*pixels, rtol=1e-4, atol=1e-3)
+
+
+def test_a_frame_depends_on_its_position_and_the_seed_alone(rooms):
+    whole, part = batch(rooms)[0], batch(rooms, positions=range(3, 5))[0]
+    assert whole.points[3:5].equal(part.points)
+    assert not whole.points.equal(batch(rooms, "SEED 1")[0].points)
