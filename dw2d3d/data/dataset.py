@@ -10,9 +10,10 @@ class Dataset(NamedTuple):
     """What a reader returns: frames, with objects that name their class.
 
     An image record is Detectron2's, with "category" (a name) in place of each "category_id", and
-    perhaps "ignored_boxes", regions where any detection goes unpunished. A 3D record has
+    perhaps "ignored_boxes", regions where any detection goes unpunished. A KITTI 3D record has
     "image_id", "calibration", "height" and "width"; perhaps "scan_file", "file_name" (the image)
     and "plane_file"; and if labelled, "objects" (KittiObjects) and their (N, 7) "boxes".
+    `read_sunrgbd_scenes` describes an indoor one.
     """
 
     records: list[Record]

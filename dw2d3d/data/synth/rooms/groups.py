@@ -11,7 +11,7 @@ from dw2d3d.data.synth.rooms import furniture, scenery
 from dw2d3d.data.synth.solids import Part, about
 
 MARGIN = 0.015  # between a model and the sides and top of its box, to keep noisy points inside
-_SPREAD = 0.09  # the standard deviation of each size, as a share of its mean
+_SPREAD = 0.17  # the standard deviation of each size, as a share of its mean
 
 
 class Kind(NamedTuple):
@@ -33,6 +33,11 @@ OBJECTS = {
 }
 KINDS = {
     **OBJECTS,
+    # Real rooms are full of furniture that looks like a class, and is none.
+    "armchair": Kind(furniture.sofa, (0.85, 0.95, 0.85)),
+    "bench": Kind(furniture.table, (0.5, 1.1, 0.5)),
+    "cabinet": Kind(furniture.dresser, (0.5, 0.85, 0.88)),
+    "rack": Kind(furniture.bookshelf, (0.38, 0.85, 1.15)),
     "basin": Kind(scenery.basin, (0.45, 0.55, 0.92)),
     "carton": Kind(scenery.lump, (0.36, 0.4, 0.38)),
     "plant": Kind(scenery.plant, (0.5, 0.5, 1.0)),

@@ -21,6 +21,7 @@ _TRIES = 12
 # The chance that a thing stands free. Otherwise its back is against a wall.
 _FREE_STANDING = {"table": 0.85, "chair": 0.6, "sofa": 0.25, "desk": 0.15, "carton": 0.4}
 _CLUTTER = ["carton", "carton", "plant", "floor lamp"]
+_LOOK_ALIKES = ["armchair", "bench", "cabinet", "rack"]
 
 
 class _Use(NamedTuple):
@@ -54,7 +55,8 @@ def random_room(rng: Random) -> Scene:
     use = rng.choice(_USES)
     plan = _plan(rng, use.sides)
     wanted, objects, others = rng.randint(4, 8), list[Piece](), list[Piece]()
-    furniture = use.first + rng.sample(use.others, len(use.others))
+    rest = use.others + rng.sample(_LOOK_ALIKES, 3)
+    furniture = use.first + rng.sample(rest, len(rest))
     for name in furniture + rng.sample(_CLUTTER, rng.randint(1, 3)):
         if name not in OBJECTS or len(objects) < wanted:
             for piece in _place(rng, plan, random_group(rng, name)):
