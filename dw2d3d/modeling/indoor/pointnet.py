@@ -18,7 +18,9 @@ class PointLayers(nn.Sequential):
     def __init__(self, *widths: int, bias: bool = False) -> None:
         super().__init__()
         for before, after in zip(widths, widths[1:]):
-            self.extend([nn.Linear(before, after, bias), nn.BatchNorm1d(after), nn.ReLU(True)])
+            linear = nn.Linear(before, after, bias)
+            nn.init.kaiming_normal_(linear.weight, mode="fan_out", nonlinearity="relu")
+            self.extend([linear, nn.BatchNorm1d(after), nn.ReLU(True)])
 
     def forward(self, features: Tensor) -> Tensor:
         return super().forward(features.flatten(0, -2)).unflatten(0, features.shape[:-1])
