@@ -1,5 +1,4 @@
-# The frozen 2D stage takes its settings from the checkpoint that it is loaded from.
-_BASE_: [faster_rcnn.yaml, votenet.yaml]
+_BASE_: [imvotenet_2d.yaml, votenet.yaml]
 MODEL:
   META_ARCHITECTURE: ImVoteNet
   WEIGHTS: ""

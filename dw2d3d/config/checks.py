@@ -64,11 +64,24 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(f"MODEL.DEVICE must be cpu or cuda, not {cfg.MODEL.DEVICE!r}")
     if cfg.MODEL.DEVICE != "cpu" and not torch.cuda.is_available():
         raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but PyTorch finds no GPU")
+    _check_pointnet(cfg.MODEL.POINTNET)
     check_dw(cfg)
     try:
         check_iou_backend(cfg.MODEL.DW.IOU_BACKEND)
     except (ImportError, ValueError) as error:
         raise UserError(f"MODEL.DW.IOU_BACKEND: {error}") from None
+
+
+def _check_pointnet(pointnet: CfgNode) -> None:
+    levels = {len(pointnet[key]) for key in ("CENTRES", "RADII", "NEIGHBOURS", "WIDTHS")}
+    if len(levels) > 1 or len(pointnet.UP_WIDTHS) >= len(pointnet.WIDTHS):
+        raise UserError(
+            "MODEL.POINTNET.CENTRES, RADII, NEIGHBOURS and WIDTHS need one entry for every level, "
+            "and UP_WIDTHS fewer"
+        )
+    counts = [pointnet.POINTS, *pointnet.CENTRES]
+    if counts != sorted(counts, reverse=True) or counts[-1] < 3:
+        raise UserError("MODEL.POINTNET.POINTS and CENTRES must not grow, nor end below 3")
 
 
 def _numbers(value: Any) -> list[float]:

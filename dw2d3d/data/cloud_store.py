@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -34,8 +35,20 @@ class CloudStore:
         folder = cached_folder("scans", files, (version, states), partial(_write, records, read))
         self.sizes = np.load(folder / "sizes.npy")
         self._starts = [0, *self.sizes.cumsum().tolist()]
-        numbers = np.asarray(np.memmap(folder / "points.bin", np.float32, "r"))
-        self._points = numbers[: self._starts[-1] * columns].reshape(-1, columns)
+        self._file, self._columns = folder / "points.bin", columns
+        self._map()
+
+    def _map(self) -> None:
+        numbers = np.asarray(np.memmap(self._file, np.float32, "r"))
+        self._points = numbers[: self._starts[-1] * self._columns].reshape(-1, self._columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker maps the file itself, or it would be sent a copy of every point."""
+        return {**self.__dict__, "_points": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._map()
 
     def __getitem__(self, cloud: int) -> np.ndarray:
         return self._points[self._starts[cloud] : self._starts[cloud + 1]]

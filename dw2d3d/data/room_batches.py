@@ -15,8 +15,9 @@ from dw2d3d.data.dataset import Record
 from dw2d3d.data.moves import draw_moves, move_boxes, move_points, move_projection
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.sunrgbd import read_cloud
+from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Cameras
-from dw2d3d.structures.rooms import Rooms, pyramid_shape, sample_points
+from dw2d3d.structures.rooms import Rooms, pyramid_shape
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode

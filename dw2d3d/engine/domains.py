@@ -27,7 +27,7 @@ from dw2d3d.structures import Scenes
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.rooms import Rooms
 
-Scalars = dict[str, Union[Tensor, float]]
+Logged = dict[str, Union[Tensor, float]]
 
 
 class Images:
@@ -52,7 +52,7 @@ class Images:
         return CocoEvaluator(dataset.records, classes, dataset.class_ids, folder, sigmas)
 
     @staticmethod
-    def losses(model: Any, batch: list[Record]) -> tuple[dict[str, Tensor], Scalars]:
+    def losses(model: Any, batch: list[Record]) -> tuple[dict[str, Tensor], Logged]:
         with _Collector() as collector:
             return model(batch), collector.scalars
 
@@ -79,7 +79,7 @@ class PointClouds:
 
         return KittiEvaluator(dataset.records, self.cfg.DATASETS.CLASSES, folder)
 
-    def losses(self, model: Any, batch: Any) -> tuple[dict[str, Tensor], Scalars]:
+    def losses(self, model: Any, batch: Any) -> tuple[dict[str, Tensor], Logged]:
         scenes, counts = self.scenes(batch)
         losses, statistics = model.losses(scenes)
         return losses, {**statistics, **counts}
@@ -127,7 +127,7 @@ class Indoors:
         return IndoorEvaluator(dataset.records, self.cfg.DATASETS.CLASSES, folder)
 
     @staticmethod
-    def losses(model: Any, batch: Rooms) -> tuple[dict[str, Tensor], Scalars]:
+    def losses(model: Any, batch: Rooms) -> tuple[dict[str, Tensor], Logged]:
         return model.losses(batch)
 
 
@@ -159,7 +159,7 @@ class _Collector(EventStorage):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scalars: Scalars = {}
+        self.scalars: Logged = {}
 
     def put_scalar(self, name: str, value: Tensor | float, *args: Any, **kwargs: Any) -> None:
         self.scalars[self._current_prefix + name] = value

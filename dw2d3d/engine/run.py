@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Collection, Sequence
 from functools import cache, partial
@@ -22,7 +23,8 @@ from dw2d3d.engine import files
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
 from dw2d3d.engine.domains import Domain, domain_of
-from dw2d3d.engine.first_stage import adopt_image_side, first_stage_config
+from dw2d3d.engine.first_stage import blaming_first_stage, first_stage_config, needs_first_stage
+from dw2d3d.engine.image_side import adopt_image_side, load_starting_weights
 from dw2d3d.engine.logs import file_log
 from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
 from dw2d3d.engine.solver import scale_to_processes
@@ -44,24 +46,24 @@ def train(
     otherwise left alone.
     """
     cfg = scale_to_processes(_own_copy(cfg), comm.get_world_size())
-    folder = Path(cfg.OUTPUT_DIR)
-    last = files.last_checkpoint(folder) if resume else None
-    if not last:
-        files.check_new_run(folder, cfg.MODEL.WEIGHTS, resume=resume, overwrite=overwrite)
+    folder, draws_seed = Path(cfg.OUTPUT_DIR), cfg.SEED < 0
+    last = _last_to_resume(cfg, resume=resume, overwrite=overwrite)
+    staged = not last and needs_first_stage(cfg, typed)
     with file_log() as keep_log_in:
-        trainer = _set_up_training(cfg, last, typed, overwrite)
-        finished = trainer.start_iter >= cfg.SOLVER.MAX_ITER
-        if finished and (folder / "results.json").exists():
+        trainer = _set_up_training(cfg, last, typed, staged=staged)
+        if trainer.finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)
             return evaluate(cfg, typed=set(typed) - {"MODEL.WEIGHTS"})
+        stage = _set_up_first_stage(cfg, typed, overwrite, draws_seed) if staged else None
         # Nothing is deleted or written until the set-up has worked, on every process.
         comm.synchronize()
-        if comm.is_main_process() and not finished:
-            if overwrite:
-                files.remove_run(folder)
-            files.write_config(folder, cfg.dump())
+        _claim_folder(trainer, overwrite)
         keep_log_in(folder)
-        return trainer.test() if finished else trainer.train()
+        if stage:
+            _train_first_stage(stage, trainer, overwrite)
+            del stage
+            gc.collect()  # its hooks refer back to it, and would keep its memory and workers
+        return trainer.test() if trainer.finished else trainer.train()
 
 
 def evaluate(cfg: CfgNode, *, typed: Collection[str] = ()) -> Results:
@@ -99,20 +101,62 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     set_classes(cfg, classes or classes_of(_load(domain_of(cfg), cfg.DATASETS.TEST[:1])), typed)
     saved = saved_config(checkpoint)
     adopt_quirks(cfg, saved, typed)
-    adopt_image_side(cfg, checkpoint, source, typed)
+    adopt_image_side(cfg, checkpoint, typed)
     model = _build(cfg)
     Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
     check_same_model(cfg, saved, source, typed)
     return model.eval()
 
 
-def _set_up_training(
-    cfg: CfgNode, last: Path | None, typed: Collection[str], overwrite: bool
-) -> Trainer:
-    """A trainer at the first step, or just after the checkpoint `last`.
+def _last_to_resume(cfg: CfgNode, *, resume: bool, overwrite: bool) -> Path | None:
+    folder = Path(cfg.OUTPUT_DIR)
+    last = files.last_checkpoint(folder) if resume else None
+    if not last:
+        files.check_new_run(folder, cfg.MODEL.WEIGHTS, resume=resume, overwrite=overwrite)
+    return last
 
-    It writes no output but that of a first stage, once the data and the model have been checked.
+
+def _claim_folder(trainer: Trainer, overwrite: bool) -> None:
+    folder = Path(trainer.cfg.OUTPUT_DIR)
+    if comm.is_main_process() and not trainer.finished:
+        if overwrite:
+            files.remove_run(folder)
+        files.write_config(folder, trainer.cfg.dump())
+
+
+def _set_up_first_stage(
+    cfg: CfgNode, typed: Collection[str], overwrite: bool, draws_seed: bool
+) -> Trainer:
+    """What an earlier start of this run has trained of the stage is kept, unless `overwrite`."""
+    with blaming_first_stage(cfg):
+        stage = first_stage_config(cfg, typed)
+        last = _last_to_resume(stage, resume=not overwrite, overwrite=overwrite)
+        if last and draws_seed:
+            stage.SEED = -1
+        return _set_up_training(stage, last, typed=())
+
+
+def _train_first_stage(stage: Trainer, trainer: Trainer, overwrite: bool) -> None:
+    """Finish the stage, and put its weights into the run's model."""
+    logger.info("The first stage is in %s", stage.cfg.OUTPUT_DIR)
+    _claim_folder(stage, overwrite)
+    if not stage.finished:
+        with blaming_first_stage(trainer.cfg):
+            stage.train()
+    comm.synchronize()
+    source = str(files.last_checkpoint(Path(stage.cfg.OUTPUT_DIR)))
+    load_starting_weights(trainer.model, trainer.cfg, read_weights(source, stage.cfg), source)
+
+
+def _set_up_training(
+    cfg: CfgNode, last: Path | None, typed: Collection[str], *, staged: bool = False
+) -> Trainer:
+    """A trainer at the first step, or just after the checkpoint `last`. Writes no output.
+
+    If `staged`, its starting weights are yet to be trained.
     """
+    if staged:
+        cfg.MODEL.WEIGHTS = ""
     _check_batches(cfg)
     domain = domain_of(cfg)
     training, testing = _load(domain, cfg.DATASETS.TRAIN), _load(domain, cfg.DATASETS.TEST)
@@ -127,23 +171,16 @@ def _set_up_training(
     set_classes(cfg, classes, typed)
     check_training_sets(training, cfg.DATASETS.CLASSES)
     check_test_sets(testing, cfg.DATASETS.CLASSES)
-    if not last and (stage := first_stage_config(cfg, typed)):
-        _build(cfg)
-        logger.info(
-            "The first stage, of %d steps, is in %s", stage.SOLVER.MAX_ITER, stage.OUTPUT_DIR
-        )
-        train(stage, resume=not overwrite, overwrite=overwrite)
-        comm.synchronize()
-        source = cfg.MODEL.WEIGHTS = str(Path(stage.OUTPUT_DIR) / "model_final.pth")
-        checkpoint = read_weights(source, cfg)
-    elif saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
+    if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
         logger.warning("%s was trained on other classes, or in another order", source)
 
     adopt_quirks(cfg, saved, typed)
-    adopt_image_side(cfg, checkpoint, source, typed)
+    adopt_image_side(cfg, checkpoint, typed)
     model = _build(cfg)
-    if checkpoint:
-        Checkpointer(model, cfg).restore(checkpoint, source, whole=bool(last))
+    if last:
+        Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
+    elif not staged:
+        load_starting_weights(model, cfg, checkpoint, source)
     records = [record for dataset in training.values() for record in dataset.records]
     score = partial(test, model, domain, testing, Path(cfg.OUTPUT_DIR))
     trainer = Trainer(cfg, model, domain, records, score)

@@ -14,13 +14,14 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 
+from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, split_class
 from dw2d3d.engine.weights import FORMAT_KEY
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_FREE = r"MODEL\.(DEVICE|WEIGHTS|DW\.IOU_BACKEND|.*_TEST|.*NUM_CLASSES)$"
+_FREE = r"MODEL\.(DEVICE|WEIGHTS|FIRST_STAGE|DW\.IOU_BACKEND|.*_TEST|.*NUM_CLASSES)$"
 _OF_TRAINING = r"MODEL\.DW\.|.*_TRAIN$|MODEL\.ANCHOR_HEAD\.(.*_IOU|MATCH_ANY_CLASS)"
 _DEFINES_THE_MODEL = re.compile(rf"(?!{_FREE}|{_OF_TRAINING})(MODEL\.|INPUT\.FORMAT)")
 _OF_TESTING = re.compile(r"(MODEL|INPUT)\..*_TEST$|TEST\.DETECTIONS_PER_IMAGE")
@@ -41,7 +42,7 @@ def adopt_quirks(cfg: CfgNode, saved: dict[str, Any], typed: Collection[str]) ->
 def check_same_model(
     cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
 ) -> None:
-    changes = _changes(cfg, saved)
+    changes = changed_keys(cfg, saved)
     _refuse_unmeant(changes, _DEFINES_THE_MODEL, source, typed)
     for key, change in changes.items():
         if _OF_TESTING.match(key) and key not in typed:
@@ -50,7 +51,7 @@ def check_same_model(
 
 def warn_of_another_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
     """Fine-tuning may change anything, since training makes the weights follow."""
-    for key, change in _changes(cfg, saved).items():
+    for key, change in changed_keys(cfg, saved).items():
         if _DEFINES_THE_MODEL.match(key):
             logger.warning("%s was trained with another model: %s %s", source, key, change)
 
@@ -58,7 +59,7 @@ def warn_of_another_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> N
 def check_same_run(
     cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
 ) -> None:
-    changes = _changes(cfg, saved)
+    changes = changed_keys(cfg, saved)
     if "SOLVER.OPTIMIZER" in changes:
         raise UserError(f"{source} needs SOLVER.OPTIMIZER {saved['SOLVER.OPTIMIZER']} to resume")
     _refuse_unmeant(changes, _DEFINES_THE_RUN, source, typed)
@@ -66,8 +67,10 @@ def check_same_run(
         logger.warning("Resuming with a change: %s %s", key, change)
 
 
-def _changes(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
-    now = flatten(yaml.safe_load(cfg.dump()))
+def changed_keys(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
+    """How each differs from the saved config. A key newer than that counts from its default."""
+    defaults, now = (flatten(yaml.safe_load(each.dump())) for each in (default_config(), cfg))
+    saved = {**dict(defaults), **saved} if saved else {}
     return {k: f"was {saved[k]} and is now {v}" for k, v in now if saved.get(k, v) != v}
 
 

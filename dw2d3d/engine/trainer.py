@@ -59,6 +59,10 @@ class Trainer(TrainerBase):
         self.unread: list[tuple[int, Report]] = []
         self.results: Results | None = None
 
+    @property
+    def finished(self) -> bool:
+        return self.start_iter >= self.cfg.SOLVER.MAX_ITER
+
     def train(self) -> Results:
         """Train from `start_iter` to the end, and return the last evaluation."""
         cfg = self.cfg

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
-from detectron2.utils import comm
 from tabulate import tabulate
 
+from dw2d3d.evaluation.gathering import gather_frames
 from dw2d3d.ops import paired_iou_3d
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ IOU_THRESHOLDS = (0.25, 0.5)
 SAVED_PER_FRAME = 100  # all of VoteNet's 2,560 would take most of a gigabyte
 
 
-class Detections(NamedTuple):
+class DetectionArrays(NamedTuple):
     boxes: np.ndarray  # (N, 7)
     scores: np.ndarray  # (N,)
     labels: np.ndarray  # (N,) positions in the list of classes
@@ -39,7 +39,9 @@ class _Matches(NamedTuple):
 
 
 def evaluate_indoor(
-    records: Sequence[Mapping[str, Any]], detections: Sequence[Detections], classes: Sequence[str]
+    records: Sequence[Mapping[str, Any]],
+    detections: Sequence[DetectionArrays],
+    classes: Sequence[str],
 ) -> dict[str, float]:
     """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with true boxes.
 
@@ -72,23 +74,20 @@ class IndoorEvaluator(DatasetEvaluator):
         self.reset()
 
     def reset(self) -> None:
-        self._results: dict[str, tuple[_Matches, Detections]] = {}
+        self._results: dict[str, tuple[_Matches, DetectionArrays]] = {}
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         # Matching at once shares the work among the processes, and frees most of the boxes.
         for frame, output in zip(inputs, outputs):
             name, found = frame["image_id"], _ranked(_to_detections(output["instances"]))
-            best = Detections(*(field[:SAVED_PER_FRAME].copy() for field in found))
+            best = DetectionArrays(*(field[:SAVED_PER_FRAME].copy() for field in found))
             self._results[name] = _match(self._records[name], found, self._classes), best
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_indoor` returns; nothing outside the main process."""
-        parts = comm.gather(self._results)
-        if not comm.is_main_process():
+        results = gather_frames(self._results, self._records)
+        if results is None:
             return {}
-        results = {name: result for part in parts for name, result in part.items()}
-        if missing := [name for name in self._records if name not in results]:
-            raise ValueError(f"{len(missing)} frame(s) were never processed, such as {missing[0]}")
 
         self._output_dir.mkdir(parents=True, exist_ok=True)
         frames = [self._to_json(name, results[name][1]) for name in self._records]
@@ -98,7 +97,7 @@ class IndoorEvaluator(DatasetEvaluator):
         logger.info("Indoor results:\n%s", _table(metrics, counts, self._classes))
         return metrics
 
-    def _to_json(self, name: str, found: Detections) -> str:
+    def _to_json(self, name: str, found: DetectionArrays) -> str:
         frame = {
             "image_id": name,
             "names": [self._classes[label] for label in found.labels],
@@ -108,20 +107,20 @@ class IndoorEvaluator(DatasetEvaluator):
         return json.dumps(frame, separators=(",", ":"))
 
 
-def _to_detections(instances: Instances) -> Detections:
+def _to_detections(instances: Instances) -> DetectionArrays:
     boxes, scores = instances.pred_boxes.tensor.float(), instances.scores.float()
     fields = (boxes, scores, instances.pred_classes.short())
-    return Detections(*(field.detach().cpu().numpy() for field in fields))
+    return DetectionArrays(*(field.detach().cpu().numpy() for field in fields))
 
 
-def _ranked(found: Detections) -> Detections:
+def _ranked(found: DetectionArrays) -> DetectionArrays:
     """By falling score, without those that are not finite, as a diverging model's can be."""
     finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
     order = finite[np.argsort(-found.scores[finite], kind="stable")]
-    return Detections(*(field[order] for field in found))
+    return DetectionArrays(*(field[order] for field in found))
 
 
-def _match(record: Mapping[str, Any], ranked: Detections, classes: Sequence[str]) -> _Matches:
+def _match(record: Mapping[str, Any], ranked: DetectionArrays, classes: Sequence[str]) -> _Matches:
     """A true box goes to the first detection that overlaps it enough, and no other box more."""
     hits = np.zeros((len(ranked.scores), len(IOU_THRESHOLDS)), bool)
     is_class = np.array(classes)[:, None] == np.array(record["names"], str)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
-from detectron2.utils import comm
 
+from dw2d3d.evaluation.gathering import gather_frames
 from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
 from dw2d3d.structures import KittiObjects
 
@@ -46,12 +46,9 @@ class KittiEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_kitti` returns; nothing without labels or outside the main process."""
-        parts = comm.gather(self._results)
-        if not comm.is_main_process():
+        results = gather_frames(self._results, self._records)
+        if results is None:
             return {}
-        results = {name: objects for part in parts for name, objects in part.items()}
-        if missing := [name for name in self._records if name not in results]:
-            raise ValueError(f"{len(missing)} frame(s) were never processed, such as {missing[0]}")
 
         self._output_dir.mkdir(parents=True, exist_ok=True)
         for name, objects in results.items():

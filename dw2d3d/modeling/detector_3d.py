@@ -18,10 +18,12 @@ class Detector3D(nn.Module):
     Attributes:
         sensors: what it reads, of "lidar", "depth" and "camera".
         fixed_shapes: whether `losses` keeps to the shapes of its input, and so can be captured.
+        image_parts: the modules that it takes from a Faster R-CNN, under their names there.
     """
 
     sensors: tuple[str, ...]
     fixed_shapes = False
+    image_parts: tuple[str, ...] = ()
 
     def losses(self, batch: Any) -> tuple[Scalars, Scalars]:
         """Scalar losses, and scalar statistics to log."""

@@ -41,6 +41,14 @@ class PyramidShape(NamedTuple):
         return Pyramid(order, list(groups), list(map(three_nearest, back, back[1:])))
 
 
+def sample_points(cloud: Tensor, count: int, seed: int) -> Tensor:
+    """(N, 3) → (count, 3) in random order. Too few points are repeated; none give the origin."""
+    if not len(cloud):
+        return cloud.new_zeros(count, 3)
+    order = torch.randperm(len(cloud), generator=torch.Generator().manual_seed(seed))
+    return cloud.index_select(0, order.repeat(-(-count // len(cloud)))[:count].to(cloud.device))
+
+
 def farthest_points(points: Tensor, count: int) -> Tensor:
     """(B, P, 3) → (B, count) indices: 0, then always the point farthest from those chosen."""
     return _search("farthest_points", [points], (count,))

@@ -1,5 +1,7 @@
 """What the indoor detectors train on."""
 
+import pickle
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from dw2d3d.config import load_config
 from dw2d3d.data.sunrgbd import CLASSES, read_cloud
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import from_box_frame, points_in_boxes
-from dw2d3d.structures.rooms import sample_points
+from dw2d3d.ops.point_sampling import sample_points
 
 STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_SCALING 0"
 
@@ -50,6 +52,14 @@ def test_boxes_and_pixels_move_with_their_points_and_y_stays_forward(rooms):
     assert (front_counts(still) - front_counts(moved)).abs().max() <= 1
     pixels = [x.cameras.project(x.points) for x in (still, moved)]
     torch.testing.assert_close(*pixels, rtol=1e-4, atol=1e-3)
+
+
+def test_a_spawned_worker_is_not_sent_the_points(rooms):
+    domain = domain_of(load_config("votenet", demo=True))
+    batches = domain.training_batches(domain.load(f"sunrgbd:{rooms}:train").records)
+    sent = pickle.dumps(batches)
+    assert len(sent) < batches.store[0].nbytes / 2
+    assert pickle.loads(sent)[range(2)].points.equal(batches[range(2)].points)
 
 
 def test_a_frame_depends_on_its_position_and_the_seed_alone(rooms):

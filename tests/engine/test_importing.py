@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.importing.convert import _with_classes
 from dw2d3d.engine.run import load_detector
 from dw2d3d.engine.weights import read_weights
 from dw2d3d.modeling.build import build_detector
@@ -275,6 +276,12 @@ def test_classes_can_be_renamed_and_chosen(convert):
     _, model = load(convert(saved(twin, "pointpillars"), *options))
     assert_same_outputs(model, twin, [2, 1])
     torch.testing.assert_close(model.head.anchors.sizes, torch.tensor(SIZES)[[2, 1]])
+
+
+def test_renamed_classes_keep_the_zoos_anchors_where_the_file_has_no_config():
+    zoo = ["Pedestrian", "Cyclist", "Car"]
+    sizes = _with_classes(load_config("second"), ["ped", "bike", "car"], zoo).MODEL.ANCHOR_HEAD.SIZE
+    assert [sizes[name][0] for name in ("ped", "bike", "car")] == [0.8, 1.76, 3.9]
 
 
 def test_the_printed_commands_score_and_fine_tune(convert, capsys, streets, tmp_path, monkeypatch):

@@ -8,7 +8,12 @@ import torch
 from detectron2.structures import Instances
 from detectron2.utils import comm
 
-from dw2d3d.evaluation.indoor import SAVED_PER_FRAME, Detections, IndoorEvaluator, evaluate_indoor
+from dw2d3d.evaluation.indoor import (
+    SAVED_PER_FRAME,
+    DetectionArrays,
+    IndoorEvaluator,
+    evaluate_indoor,
+)
 from dw2d3d.ops import pairwise_iou_3d
 from dw2d3d.structures import Boxes3D
 
@@ -26,7 +31,7 @@ def record(boxes, names=None, name="a"):
 
 def beds(boxes, scores=None):
     scores = np.linspace(0.75, 0.5, len(boxes)) if scores is None else np.array(scores, float)
-    return Detections(np.array(boxes, float).reshape(-1, 7), scores, np.zeros(len(boxes), int))
+    return DetectionArrays(np.array(boxes, float).reshape(-1, 7), scores, np.zeros(len(boxes), int))
 
 
 def random_frames(seed, count=12):
@@ -40,7 +45,7 @@ def random_frames(seed, count=12):
         guesses = np.vstack([boxes, bar(1)]).repeat(number % 5 * 8, 0)
         guesses = (guesses + rng.normal(0, 0.17, guesses.shape)).astype("f4")
         scores = (rng.integers(0, 16, len(guesses)) / 16).astype("f4")
-        detections.append(Detections(guesses, scores, rng.integers(0, 3, len(guesses))))
+        detections.append(DetectionArrays(guesses, scores, rng.integers(0, 3, len(guesses))))
     return records, detections
 
 

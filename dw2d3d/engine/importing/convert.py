@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import check_config
-from dw2d3d.config.defaults import PER_CLASS_KEYS, default_config
+from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, set_key
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import set_classes
@@ -76,7 +77,7 @@ def import_checkpoint(
         )
 
     recipe = load_config(f"{name}_dw")
-    cfg = _with_classes(recipe, classes)
+    cfg = _with_classes(recipe, classes, _zoo_classes(weights))
     cfg.MODEL.MMDET3D_QUIRKS, cfg.OUTPUT_DIR = name != "second", f"output/{output.stem}"
     if settings:
         take_over(cfg, settings)
@@ -124,14 +125,15 @@ def _zoo_classes(weights: Mapping[str, Tensor]) -> list[str]:
     return ["Car"] if one_class else ["Pedestrian", "Cyclist", "Car"]
 
 
-def _with_classes(recipe: CfgNode, classes: Sequence[str]) -> CfgNode:
-    """The recipe, with the default in each of its mappings for a class that it lacks."""
+def _with_classes(recipe: CfgNode, classes: Sequence[str], zoo_classes: Sequence[str]) -> CfgNode:
+    """The recipe, where a class that it lacks has the settings of the zoo's class in its place."""
     cfg = recipe.clone()
     cfg.DATASETS.CLASSES = tuple(classes)
     check_config(cfg)
     for key, value in flatten(recipe):
         if isinstance(value, Mapping):
-            set_key(cfg, key, {**dict.fromkeys(classes, PER_CLASS_KEYS[key]), **value})
+            by_place = {name: value[like] for name, like in zip(classes, cycle(zoo_classes))}
+            set_key(cfg, key, {**by_place, **value})
     return cfg
 
 

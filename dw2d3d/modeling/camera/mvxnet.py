@@ -26,6 +26,7 @@ class MVXNet(SECOND):
     """
 
     sensors = ("lidar", "camera")
+    image_parts = ("backbone",)
 
     @configurable
     def __init__(

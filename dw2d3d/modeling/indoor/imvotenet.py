@@ -30,7 +30,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
     """
 
     sensors = ("depth", "camera")
-    frozen_parts = ("backbone", "proposal_generator", "roi_heads")
+    image_parts = ("backbone", "proposal_generator", "roi_heads")
 
     @configurable
     def __init__(
@@ -46,7 +46,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         width, classes = self.pointnet.out_channels, len(self.head.mean_sizes)
         self.of_cues = PointLayers(5 + classes + 3, width, width, bias=True)
         self._found: dict[int, tuple[Tensor, Tensor]] = {}  # by training frame
-        for name in self.frozen_parts:
+        for name in self.image_parts:
             self.get_submodule(name).requires_grad_(False)
 
     @classmethod
@@ -63,7 +63,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
 
     def train(self, mode: bool = True) -> ImVoteNet:
         nn.Module.train(self, mode)
-        for name in self.frozen_parts:
+        for name in self.image_parts:
             self.get_submodule(name).eval()
         return self
 
