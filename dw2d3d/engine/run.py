@@ -62,7 +62,7 @@ def train(
         if stage:
             _train_first_stage(stage, trainer, overwrite)
             del stage
-            gc.collect()  # its hooks refer back to it, and would keep its memory and workers
+            gc.collect()  # its hooks refer back to it, and would keep its memory
         return trainer.test() if trainer.finished else trainer.train()
 
 

@@ -7,6 +7,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from statistics import fmean
 from typing import Any
 
@@ -80,7 +81,8 @@ class Trainer(TrainerBase):
         self.loader = iter(Loader(self.batches, shares, cfg.DATALOADER.NUM_WORKERS, self.pins))
         logger.info("Training in %s", "bf16 mixed precision" if self.run_pass.bf16 else "float32")
         self.last_read = time.perf_counter()
-        super().train(self.start_iter, cfg.SOLVER.MAX_ITER)
+        with closing(self.loader):  # which stops its workers
+            super().train(self.start_iter, cfg.SOLVER.MAX_ITER)
         assert self.results is not None
         return self.results
 

@@ -51,3 +51,12 @@ def test_the_default_gpu_path_learns_a_few_frames(train_net, streets):
     run = train_net("pointpillars_dw", *settings, "DATASETS.TEST", f"kitti:{streets}:train")
     (metrics,) = json.loads((run / "results.json").read_text()).values()
     assert metrics["Car/bev/hard/APall"] > 80
+
+
+@pytest.mark.parametrize(
+    "detector", ["second", "parta2", "mvxnet", "imvoxelnet", "votenet", "imvotenet"]
+)
+def test_the_eager_detectors_train_and_score(train_net, detector):
+    run = train_net(f"{detector}_dw", "MODEL.DEVICE", "cuda", "SOLVER.MAX_ITER", 5)
+    (metrics,) = json.loads((run / "results.json").read_text()).values()
+    assert metrics.keys() & {"Car/3d/moderate/AP40", "mAP@0.5"}

@@ -78,7 +78,7 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(train_net, config, mon
     unbroken = checkpoint(train_net(config, *settings, output="unbroken"))
 
     def interrupt(trainer):
-        if trainer.iter == 4:
+        if trainer.iter == 4 and not trainer.cfg.OUTPUT_DIR.endswith("first_stage"):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
