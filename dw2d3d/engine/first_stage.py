@@ -20,7 +20,7 @@ from dw2d3d.errors import UserError
 logger = logging.getLogger(__name__)
 
 _ALWAYS = re.compile(r"DATASETS\.(TRAIN|TEST|CLASSES)$|MODEL\.DEVICE|SEED|SOLVER\.AMP")
-_IF_TYPED = re.compile(r"DATALOADER\.|SOLVER\.(ACCUMULATE|CHECKPOINT_PERIOD)")
+_IF_TYPED = re.compile(r"DATALOADER\.|SOLVER\.(IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)")
 
 
 def needs_first_stage(cfg: CfgNode, typed: Collection[str]) -> bool:
