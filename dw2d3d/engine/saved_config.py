@@ -60,8 +60,9 @@ def check_same_run(
     cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
 ) -> None:
     changes = changed_keys(cfg, saved)
-    if "SOLVER.OPTIMIZER" in changes:
-        raise UserError(f"{source} needs SOLVER.OPTIMIZER {saved['SOLVER.OPTIMIZER']} to resume")
+    for key in ("SOLVER.OPTIMIZER", "SOLVER.BACKBONE_LR_FACTOR"):  # the saved moments follow them
+        if key in changes:
+            raise UserError(f"{source} cannot be resumed with another {key}: it {changes[key]}")
     _refuse_unmeant(changes, _DEFINES_THE_RUN, source, typed)
     for key, change in changes.items():
         logger.warning("Resuming with a change: %s %s", key, change)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from bisect import bisect_right
 from typing import Any
@@ -12,6 +13,8 @@ from detectron2.engine import DefaultTrainer
 from detectron2.solver import get_default_optimizer_params
 from detectron2.utils import comm
 from torch import Tensor, distributed, nn
+
+logger = logging.getLogger(__name__)
 
 _CYCLE_RISE, _CYCLE_PEAK, _CYCLE_END, _CYCLE_BETA_DIP = 0.4, 10.0, 1e-4, 0.1
 
@@ -95,6 +98,9 @@ def scale_to_processes(cfg: CfgNode, processes: int) -> CfgNode:
     growth = scaled.SOLVER.IMS_PER_BATCH / cfg.SOLVER.IMS_PER_BATCH
     if growth != 1 and cfg.SOLVER.OPTIMIZER == "AdamW":
         scaled.SOLVER.BASE_LR = cfg.SOLVER.BASE_LR * math.sqrt(growth)
+        logger.info("With AdamW, SOLVER.BASE_LR becomes %g instead", scaled.SOLVER.BASE_LR)
+    for key in ("MAX_ITER", "CHECKPOINT_PERIOD"):  # which may have been rounded to 0
+        scaled.SOLVER[key] = max(scaled.SOLVER[key], 1)
     return scaled
 
 

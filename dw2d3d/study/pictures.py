@@ -13,7 +13,7 @@ from PIL import Image
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.kitti import read_scan
 from dw2d3d.engine.domains import PointClouds, domain_of
-from dw2d3d.engine.run import load_detector
+from dw2d3d.engine.set_up import load_detector
 from dw2d3d.viz import draw_bev, draw_boxes_2d, draw_boxes_3d
 
 LEAST_SCORE = 0.4

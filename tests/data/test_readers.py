@@ -131,3 +131,15 @@ def test_a_data_set_that_a_user_registered():
         load_dataset("own_set", ["lidar"])
     with pytest.raises(UserError, match="did you mean kitti_train"):
         load_dataset("kitti_trian", ["lidar"])
+
+
+def test_sunrgbd_names_choose_the_split_the_labels_and_the_view(real_data, monkeypatch):
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(real_data))
+    folder = real_data / "sunrgbd/sunrgbd_trainval"
+    for prefix, labels in (("sunrgbd", "label"), ("sunrgbd_v1", "label_v1")):
+        numbers = (folder / "val_data_idx.txt").read_text().split()
+        lines = [(folder / labels / f"{int(n):06d}.txt").read_text().splitlines() for n in numbers]
+        scenes = load_dataset(f"{prefix}_val", ["depth"]).records
+        centres = [[float(line.split()[5]) for line in frame] for frame in lines]
+        assert [record["boxes"][:, 0].tolist() for record in scenes] == centres
+        assert all(record["annotations"] for record in load_dataset(f"{prefix}_2d_val").records)

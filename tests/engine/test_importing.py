@@ -18,7 +18,7 @@ from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.importing.convert import _with_classes
-from dw2d3d.engine.run import load_detector
+from dw2d3d.engine.set_up import load_detector
 from dw2d3d.engine.weights import read_weights
 from dw2d3d.modeling.build import build_detector
 

@@ -18,7 +18,6 @@ from dw2d3d.ops.point_sampling import group
 from dw2d3d.structures.rooms import Rooms
 
 _LEAST_SCORE, _MOST_BOXES = 0.1, 100
-_TOWER_WEIGHTS = (0.4, 0.3, 0.3)  # joint, points, image
 
 
 @META_ARCH_REGISTRY.register()
@@ -81,18 +80,15 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         return group(seeds, seed), torch.cat([group(features, seed), self.of_cues(cues)], 2)
 
     def losses(self, rooms: Rooms) -> tuple[Scalars, Scalars]:
-        """Each loss summed over the towers, and the joint tower's statistics."""
+        """Each loss as a weighted sum over the towers, and the joint tower's statistics."""
         seeds, features = self.seeds(rooms)
         towers = (self.head, self.point_tower, self.image_tower)
         results = [
             tower.losses(seeds, own, rooms.boxes, rooms.labels)
             for tower, own in zip(towers, (features, *features.chunk(2, 2)))
         ]
-        weights = features.new_tensor(_TOWER_WEIGHTS, dtype=torch.float32)
-        joint, statistics = results[0]
-        return {
-            k: (weights * torch.stack([r[0][k] for r in results])).sum() for k in joint
-        }, statistics
+        (joint, statistics), (points, _), (image, _) = results
+        return {k: 0.4 * joint[k] + 0.3 * (points[k] + image[k]) for k in joint}, statistics
 
     def _boxes_2d(self, rooms: Rooms) -> Boxes2D:
         """A training frame is detected once, and each step sees a random half of its boxes."""

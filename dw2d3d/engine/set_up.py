@@ -1,0 +1,125 @@
+"""From a config to a trainer or a trained model, with every check, and with nothing written."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from torch import nn
+
+from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.order import seed_for
+from dw2d3d.engine import files
+from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
+from dw2d3d.engine.domains import Domain, domain_of
+from dw2d3d.engine.image_side import adopt_image_side, load_starting_weights
+from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
+from dw2d3d.engine.testing import test
+from dw2d3d.engine.trainer import Trainer
+from dw2d3d.engine.weights import HUB_PREFIX, read_weights
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.build import build_detector
+
+logger = logging.getLogger(__name__)
+
+
+def set_up_training(
+    cfg: CfgNode, last: Path | None, typed: Collection[str], *, staged: bool = False
+) -> Trainer:
+    """A trainer at the first step, or just after the checkpoint `last`.
+
+    If `staged`, its starting weights are yet to be trained.
+    """
+    if staged:
+        cfg.MODEL.WEIGHTS = ""
+    _check_batches(cfg)
+    domain = domain_of(cfg)
+    training, testing = (
+        load_datasets(domain, cfg.DATASETS.TRAIN),
+        load_datasets(domain, cfg.DATASETS.TEST),
+    )
+    source = str(last or cfg.MODEL.WEIGHTS)
+    checkpoint = read_weights(source, cfg) if source else {}
+    saved = saved_config(checkpoint)
+    if last and not saved:
+        raise UserError(f"cannot resume from {source}, which dw2d3d did not write")
+    if cfg.SEED < 0:
+        cfg.SEED = saved["SEED"] if last else int(comm.shared_random_seed())
+    classes = checkpoint["classes"] if last else cfg.DATASETS.CLASSES or classes_of(training)
+    set_classes(cfg, classes, typed)
+    check_training_sets(training, cfg.DATASETS.CLASSES)
+    check_test_sets(testing, cfg.DATASETS.CLASSES)
+    if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
+        logger.warning("%s was trained on other classes, or in another order", source)
+
+    adopt_quirks(cfg, saved, typed)
+    adopt_image_side(cfg, checkpoint, typed)
+    model = _build(cfg)
+    if last:
+        Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
+    elif not staged:
+        load_starting_weights(model, cfg, checkpoint, source)
+    records = [record for dataset in training.values() for record in dataset.records]
+    score = partial(test, model, domain, testing, Path(cfg.OUTPUT_DIR))
+    trainer = Trainer(cfg, model, domain, records, score)
+    if last:
+        check_same_run(cfg, saved, source, typed)
+        trainer.load_state_dict(checkpoint["trainer"])
+    return trainer
+
+
+def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
+    """The trained model of MODEL.WEIGHTS or OUTPUT_DIR. `cfg` takes on its classes."""
+    source = "" if cfg.MODEL.WEIGHTS.startswith(HUB_PREFIX) else cfg.MODEL.WEIGHTS
+    last = files.last_checkpoint(Path(cfg.OUTPUT_DIR).expanduser())
+    read = cache(partial(read_weights, cfg=cfg))
+    if last and source and "MODEL.WEIGHTS" not in typed:
+        # A config file's weights may be just what the run started from.
+        started_from = saved_config(read(str(last))).get("MODEL.WEIGHTS")
+        source = "" if source == started_from else source
+    if not source and not last:
+        raise UserError(f"{cfg.OUTPUT_DIR} has no checkpoint: give one as MODEL.WEIGHTS")
+    source = source or str(last)
+    checkpoint = read(source)
+    classes = checkpoint.get("classes") or cfg.DATASETS.CLASSES
+    set_classes(
+        cfg, classes or classes_of(load_datasets(domain_of(cfg), cfg.DATASETS.TEST[:1])), typed
+    )
+    saved = saved_config(checkpoint)
+    adopt_quirks(cfg, saved, typed)
+    adopt_image_side(cfg, checkpoint, typed)
+    model = _build(cfg)
+    Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
+    check_same_model(cfg, saved, source, typed)
+    return model.eval()
+
+
+def _build(cfg: CfgNode) -> nn.Module:
+    device = torch.device(cfg.MODEL.DEVICE)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+    seed_all_rng(seed_for(max(cfg.SEED, 0), "weights"))  # the same on every process
+    return build_detector(cfg)
+
+
+def load_datasets(domain: Domain, names: Sequence[str]) -> dict[str, Dataset]:
+    return {str(name): domain.load(str(name)) for name in names}
+
+
+def _check_batches(cfg: CfgNode) -> None:
+    if not cfg.DATASETS.TRAIN:
+        raise UserError("DATASETS.TRAIN names no data set")
+    solver, processes = cfg.SOLVER, comm.get_world_size()
+    if solver.IMS_PER_BATCH % (solver.ACCUMULATE * processes):
+        raise UserError(
+            f"SOLVER.IMS_PER_BATCH ({solver.IMS_PER_BATCH}) must be a multiple of "
+            f"SOLVER.ACCUMULATE ({solver.ACCUMULATE}) times the processes ({processes})"
+        )
