@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -19,8 +20,10 @@ from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_ALWAYS = re.compile(r"DATASETS\.(TRAIN|TEST|CLASSES)$|MODEL\.DEVICE|SEED|SOLVER\.AMP")
-_IF_TYPED = re.compile(r"DATALOADER\.|SOLVER\.(IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)")
+_SHARED = re.compile(
+    r"DATASETS\.(TRAIN|TEST|CLASSES)$|DATALOADER\.|MODEL\.DEVICE|SEED"
+    r"|SOLVER\.(AMP|ACCUMULATE|CHECKPOINT_PERIOD)"
+)
 
 
 def needs_first_stage(cfg: CfgNode, typed: Collection[str]) -> bool:
@@ -32,19 +35,23 @@ def needs_first_stage(cfg: CfgNode, typed: Collection[str]) -> bool:
     return not cfg.MODEL.WEIGHTS or "MODEL.FIRST_STAGE" in typed
 
 
-def first_stage_config(cfg: CfgNode, typed: Collection[str]) -> CfgNode:
-    """MODEL.FIRST_STAGE with the run's data and image side, and no more steps than the run."""
-    stage, of_images = load_config(cfg.MODEL.FIRST_STAGE), image_keys(cfg)
+def first_stage_config(cfg: CfgNode) -> CfgNode:
+    """MODEL.FIRST_STAGE with the run's data and image side, and at most its batch and steps."""
+    stage = scale_to_processes(load_config(cfg.MODEL.FIRST_STAGE), comm.get_world_size())
+    of_images = image_keys(cfg)
     for key, value in flatten(cfg):
-        if key in of_images or _ALWAYS.match(key) or (key in typed and _IF_TYPED.match(key)):
+        if key in of_images or _SHARED.match(key):
             set_key(stage, key, value)
     stage.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR) / "first_stage")
-    stage = scale_to_processes(stage, comm.get_world_size())
-    solver, steps = stage.SOLVER, cfg.SOLVER.MAX_ITER
+    solver, batch, steps = stage.SOLVER, cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.MAX_ITER
+    if (share := batch / solver.IMS_PER_BATCH) < 1:
+        logger.warning("The first stage's batch is cut from %d to %d", solver.IMS_PER_BATCH, batch)
+        solver.BASE_LR, solver.IMS_PER_BATCH = share * solver.BASE_LR, batch
     if (share := steps / solver.MAX_ITER) < 1:
         logger.warning("The first stage is cut from %d steps to %d", solver.MAX_ITER, steps)
         solver.STEPS = tuple(round(share * step) for step in solver.STEPS)
         solver.WARMUP_ITERS, solver.MAX_ITER = min(solver.WARMUP_ITERS, steps), steps
+    solver.ACCUMULATE = math.gcd(solver.ACCUMULATE, solver.IMS_PER_BATCH // comm.get_world_size())
     return stage
 
 

@@ -46,7 +46,7 @@ def train(
         if trainer.finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)
             return evaluate(cfg, typed=set(typed) - {"MODEL.WEIGHTS"})
-        stage = _set_up_first_stage(cfg, typed, overwrite, draws_seed) if staged else None
+        stage = _set_up_first_stage(cfg, overwrite, draws_seed) if staged else None
         # Nothing is deleted or written until the set-up has worked, on every process.
         comm.synchronize()
         _claim_folder(trainer, overwrite)
@@ -92,12 +92,10 @@ def _claim_folder(trainer: Trainer, overwrite: bool) -> None:
         files.write_config(folder, trainer.cfg.dump())
 
 
-def _set_up_first_stage(
-    cfg: CfgNode, typed: Collection[str], overwrite: bool, draws_seed: bool
-) -> Trainer:
+def _set_up_first_stage(cfg: CfgNode, overwrite: bool, draws_seed: bool) -> Trainer:
     """What an earlier start of this run has trained of the stage is kept, unless `overwrite`."""
     with blaming_first_stage(cfg):
-        stage = first_stage_config(cfg, typed)
+        stage = first_stage_config(cfg)
         last = _last_to_resume(stage, resume=not overwrite, overwrite=overwrite)
         if last and draws_seed:
             stage.SEED = -1

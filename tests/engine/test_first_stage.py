@@ -103,8 +103,13 @@ def test_a_run_that_is_killed_early_resumes_as_itself(train_net, killed, stage, 
 
 
 def test_a_stage_is_cut_to_the_run_with_its_schedule():
-    cfg = load_config("imvotenet", ["SOLVER.MAX_ITER", "3000", "DATALOADER.NUM_WORKERS", "0"])
-    stage = first_stage_config(cfg, ["DATALOADER.NUM_WORKERS"])
-    assert (stage.SOLVER.MAX_ITER, stage.SOLVER.STEPS) == (3000, (2250,))
-    assert stage.DATALOADER.NUM_WORKERS == 0
-    assert first_stage_config(load_config("mvxnet"), []).SOLVER.MAX_ITER == 9280
+    overrides = ["SOLVER.MAX_ITER", "3000", "SOLVER.IMS_PER_BATCH", "4", "SOLVER.ACCUMULATE", "2"]
+    solver = first_stage_config(load_config("imvotenet", overrides)).SOLVER
+    assert (solver.MAX_ITER, solver.STEPS) == (3000, (2250,))
+    assert (solver.IMS_PER_BATCH, solver.ACCUMULATE, solver.BASE_LR) == (4, 2, 0.005)
+
+
+@pytest.mark.parametrize("detector", ["mvxnet", "imvotenet"])
+def test_a_recipe_leaves_its_stage_whole(detector):
+    stage, alone = first_stage_config(load_config(detector)), load_config(f"{detector}_2d")
+    assert all(stage[group].dump() == alone[group].dump() for group in ("MODEL", "INPUT", "SOLVER"))
