@@ -7,7 +7,8 @@ from typing import Any
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from dw2d3d.structures import Boxes3D, Detections
+from dw2d3d.modeling.detections import Detections
+from dw2d3d.structures import Boxes3D
 
 Scalars = dict[str, Tensor]
 

@@ -3,8 +3,7 @@
 from dw2d3d.structures.boxes3d import Boxes3D
 from dw2d3d.structures.calibration import Calibration
 from dw2d3d.structures.cameras import Cameras
-from dw2d3d.structures.detections import Detections
 from dw2d3d.structures.kitti_objects import KittiObjects
 from dw2d3d.structures.scenes import Scenes
 
-__all__ = ["Boxes3D", "Calibration", "Cameras", "Detections", "KittiObjects", "Scenes"]
+__all__ = ["Boxes3D", "Calibration", "Cameras", "KittiObjects", "Scenes"]

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import yaml
 
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
@@ -112,4 +113,5 @@ def test_a_stage_is_cut_to_the_run_with_its_schedule():
 @pytest.mark.parametrize("detector", ["mvxnet", "imvotenet"])
 def test_a_recipe_leaves_its_stage_whole(detector):
     stage, alone = first_stage_config(load_config(detector)), load_config(f"{detector}_2d")
-    assert all(stage[group].dump() == alone[group].dump() for group in ("MODEL", "INPUT", "SOLVER"))
+    ours, own = (yaml.safe_load(cfg.dump()) for cfg in (stage, alone))
+    assert all(ours[group] == own[group] for group in ("MODEL", "INPUT", "SOLVER"))

@@ -9,12 +9,13 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.detector_3d import Detector3D, Scalars
 from dw2d3d.modeling.indoor.pointnet import PointNet2
 from dw2d3d.modeling.indoor.vote_head import VoteHead
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops.point_sampling import sample_points
-from dw2d3d.structures import Cameras, Detections
+from dw2d3d.structures import Cameras
 from dw2d3d.structures.batches import to_device
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.rooms import Rooms, pyramid_shape

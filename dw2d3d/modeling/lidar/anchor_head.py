@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.lidar.anchors import AnchorGrid, decode, direction_of, encode, with_direction
 from dw2d3d.modeling.lidar.assignment import assign
 from dw2d3d.modeling.losses import FocalLoss
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
-from dw2d3d.structures import Detections
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 _PRIOR = 0.01

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.detector_3d import Detector3D, Scalars
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.ops import VoxelGrid
-from dw2d3d.structures import Cameras, Detections, Scenes
+from dw2d3d.structures import Cameras, Scenes
 from dw2d3d.structures.batches import to_device
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.second import SECOND
 from dw2d3d.modeling.lidar.sparse_encoder import Level
@@ -18,7 +19,7 @@ from dw2d3d.modeling.parta2.proposals import Rois, Targets, propose, sample
 from dw2d3d.modeling.parta2.roi_losses import decode_in_roi, roi_losses
 from dw2d3d.modeling.parta2.roi_network import RoiNetwork, roi_aware_pool
 from dw2d3d.modeling.weighting import build_weighting
-from dw2d3d.structures import Detections, Scenes
+from dw2d3d.structures import Scenes
 
 
 @META_ARCH_REGISTRY.register()
