@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+NEEDS_IMAGES = ", and this detector needs the camera's images"  # a `need` of MissingData
+
 
 class UserError(ValueError):
     """A fault in a user's data, config or command."""

@@ -31,12 +31,17 @@ def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool =
             raise UserError(f"{detector} has no demo form")
         _merge_file(cfg, overlay)
         cfg.OUTPUT_DIR += "_demo"
+    apply_overrides(cfg, overrides)
+    return cfg
+
+
+def apply_overrides(cfg: CfgNode, overrides: Sequence[str]) -> None:
+    """Set KEY VALUE pairs, and check the config that results."""
     if len(overrides) % 2:
         raise UserError(f"overrides are KEY VALUE pairs, but found: {' '.join(overrides)}")
     for key, value in zip(overrides[::2], overrides[1::2]):
         set_key(cfg, key, value)
     check_config(cfg)
-    return cfg
 
 
 def _find(path: Path) -> Path:

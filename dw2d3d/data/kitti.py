@@ -10,7 +10,7 @@ from detectron2.structures import BoxMode
 from PIL import Image
 
 from dw2d3d.data.dataset import Dataset, Record
-from dw2d3d.errors import MissingData, UserError
+from dw2d3d.errors import NEEDS_IMAGES, MissingData, UserError
 from dw2d3d.structures import Calibration, KittiObjects
 from dw2d3d.structures.kitti_levels import CLASSES
 from dw2d3d.structures.kitti_objects import DONT_CARE, KITTI_TYPES
@@ -132,7 +132,7 @@ def _dataset(records: list[Record], found: set[str], labelled: bool) -> Dataset:
 
 def _existing(root: Path, path: Path) -> Path:
     if not path.exists():
-        need = ", and this detector needs the camera's images" * ("image_2" in path.parts[-2:])
+        need = NEEDS_IMAGES * ("image_2" in path.parts[-2:])
         raise MissingData(path, _LAYOUT.format(root=root), need)
     return path
 

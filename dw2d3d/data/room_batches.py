@@ -85,5 +85,5 @@ class RoomBatches:
 
 
 def _view(record: Record, colours: str) -> Record:
-    image = torch.tensor(read_pixels(record, colours).copy()).permute(2, 0, 1)
+    image = torch.from_numpy(read_pixels(record, colours).copy()).permute(2, 0, 1)
     return {"image": image, "projection": torch.tensor(record["projection"], dtype=torch.float64)}

@@ -26,13 +26,14 @@ _KEYS = {
 
 
 def image_keys(cfg: CfgNode) -> set[str]:
-    """None for the other detectors."""
+    """Empty for the other detectors."""
     return {key for part in _parts(cfg) for key, _ in flatten(cfg) if re.match(_KEYS[part], key)}
 
 
 def adopt_image_side(cfg: CfgNode, checkpoint: dict[str, Any], typed: Collection[str]) -> None:
     """Give the image side the settings that its weights were trained with."""
-    if not any(name.startswith("backbone.") for name in checkpoint.get("model", ())):
+    weights = checkpoint.get("model", ())
+    if not _parts(cfg) or not any(name.startswith("backbone.") for name in weights):
         return
     saved = saved_config(checkpoint)
     for key in sorted(image_keys(cfg).intersection(saved, changed_keys(cfg, saved)) - set(typed)):

@@ -70,8 +70,10 @@ def check_same_run(
 
 def changed_keys(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
     """How each differs from the saved config. A key newer than that counts from its default."""
+    if not saved:
+        return {}
     defaults, now = (flatten(yaml.safe_load(each.dump())) for each in (default_config(), cfg))
-    saved = {**dict(defaults), **saved} if saved else {}
+    saved = {**dict(defaults), **saved}
     return {k: f"was {saved[k]} and is now {v}" for k, v in now if saved.get(k, v) != v}
 
 

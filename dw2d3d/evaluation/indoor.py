@@ -6,16 +6,14 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from tabulate import tabulate
 
-from dw2d3d.evaluation.gathering import gather_frames
+from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
 from dw2d3d.ops import paired_iou_3d
 
 logger = logging.getLogger(__name__)
@@ -56,7 +54,7 @@ def evaluate_indoor(
     return _metrics(matches, _count_boxes(records), classes)
 
 
-class IndoorEvaluator(DatasetEvaluator):
+class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
     """Scores all detections, and writes each frame's best to detections.json.
 
     Args:
@@ -64,17 +62,6 @@ class IndoorEvaluator(DatasetEvaluator):
         classes: the names that `pred_classes` index.
         output_dir: where the file goes.
     """
-
-    def __init__(
-        self, records: Sequence[dict[str, Any]], classes: Sequence[str], output_dir: str | Path
-    ) -> None:
-        self._records = {record["image_id"]: record for record in records}
-        self._classes = list(classes)
-        self._output_dir = Path(output_dir)
-        self.reset()
-
-    def reset(self) -> None:
-        self._results: dict[str, tuple[_Matches, DetectionArrays]] = {}
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         # Matching at once shares the work among the processes, and frees most of the boxes.
@@ -85,7 +72,7 @@ class IndoorEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_indoor` returns; nothing outside the main process."""
-        results = gather_frames(self._results, self._records)
+        results = self._gather()
         if results is None:
             return {}
 

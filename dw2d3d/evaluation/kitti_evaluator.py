@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 
-from dw2d3d.evaluation.gathering import gather_frames
+from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
 from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
 from dw2d3d.structures import KittiObjects
 
 logger = logging.getLogger(__name__)
 
 
-class KittiEvaluator(DatasetEvaluator):
+class KittiEvaluator(FrameEvaluator[KittiObjects]):
     """Writes a KITTI result file for each frame, and scores the frames if they have labels.
 
     Args:
@@ -28,17 +26,6 @@ class KittiEvaluator(DatasetEvaluator):
         output_dir: where the result files go.
     """
 
-    def __init__(
-        self, records: Sequence[dict[str, Any]], classes: Sequence[str], output_dir: str | Path
-    ) -> None:
-        self._records = {record["image_id"]: record for record in records}
-        self._classes = list(classes)
-        self._output_dir = Path(output_dir)
-        self.reset()
-
-    def reset(self) -> None:
-        self._results: dict[str, KittiObjects] = {}
-
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for frame, output in zip(inputs, outputs):
             name = frame["image_id"]
@@ -46,7 +33,7 @@ class KittiEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_kitti` returns; nothing without labels or outside the main process."""
-        results = gather_frames(self._results, self._records)
+        results = self._gather()
         if results is None:
             return {}
 

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from detectron2.structures import BoxMode
-from scipy.io import loadmat
 
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.sunrgbd import trainval_form, votenet_form
 from dw2d3d.data.sunrgbd.files import LAYOUT, blaming, existing
 from dw2d3d.data.sunrgbd.labels import CLASSES, Labels
-from dw2d3d.errors import MissingData, UserError
+from dw2d3d.errors import NEEDS_IMAGES, MissingData, UserError
 
 
 def read_sunrgbd_scenes(
@@ -42,7 +41,7 @@ def read_sunrgbd_scenes(
 def read_sunrgbd_images(root: Path, split: str | None, version: int | None = None) -> Dataset:
     """The same frames as image records, with those of the labels' 2D boxes that have an area."""
     folder = _trainval_folder(root)
-    existing(folder / "image", trainval_form.NEEDS_IMAGES)
+    existing(folder / "image", NEEDS_IMAGES)
     labels, records = trainval_form.label_folder(folder, version), []
     for name in trainval_form.frame_names(folder, split, "image/*.jpg"):
         record = trainval_form.image_record(folder, name)
@@ -58,6 +57,8 @@ def read_sunrgbd_images(root: Path, split: str | None, version: int | None = Non
 
 def read_cloud(record: Record) -> np.ndarray:
     """A record's (N, 3) finite upright points, in float32."""
+    from scipy.io import loadmat  # slow to import, and most runs read no MATLAB file
+
     path = Path(record["scan_file"])
     with blaming(path, "a point cloud"), path.open("rb") as file:
         if path.suffix == ".npz":
@@ -73,7 +74,7 @@ def read_cloud(record: Record) -> np.ndarray:
 def _trainval_folder(root: Path) -> Path:
     if folder := trainval_form.find(root):
         return folder
-    need = trainval_form.NEEDS_IMAGES if votenet_form.find(root) else ""
+    need = NEEDS_IMAGES if votenet_form.find(root) else ""
     raise MissingData(existing(root) / trainval_form.NAME, LAYOUT, need)
 
 

@@ -10,11 +10,10 @@ from dw2d3d.data.dataset import Record
 from dw2d3d.data.sunrgbd.camera import Camera
 from dw2d3d.data.sunrgbd.files import blaming, existing
 from dw2d3d.data.sunrgbd.labels import LABEL_FOLDERS, Labels
-from dw2d3d.errors import UserError
+from dw2d3d.errors import NEEDS_IMAGES, UserError
 from dw2d3d.structures.text import read_lines, read_split
 
 NAME = "sunrgbd_trainval"
-NEEDS_IMAGES = ", and this detector needs the camera's images"
 
 
 def find(root: Path) -> Path | None:

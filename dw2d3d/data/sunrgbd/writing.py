@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.io import savemat
 
 from dw2d3d.data.sunrgbd.camera import Camera
 from dw2d3d.data.sunrgbd.labels import Labels
@@ -38,6 +37,8 @@ def write_frame(
         labels: the folder of the label file.
         compress: halves the cloud's file, and takes most of the time.
     """
+    from scipy.io import savemat  # slow to import
+
     for kind in ("depth", "image", "calib", labels):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     name, cloud = f"{number:06d}", {"instance": points.astype(np.float32)}

@@ -15,6 +15,7 @@ from torch import Tensor
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import check_config
 from dw2d3d.config.defaults import default_config
+from dw2d3d.config.loading import apply_overrides
 from dw2d3d.config.values import flatten, set_key
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import set_classes
@@ -138,13 +139,9 @@ def _with_classes(recipe: CfgNode, classes: Sequence[str], zoo_classes: Sequence
 
 
 def _override(cfg: CfgNode, overrides: Sequence[str], classes: Sequence[str]) -> None:
-    if len(overrides) % 2:
-        raise UserError(f"overrides are KEY VALUE pairs, but found: {' '.join(overrides)}")
     if "MODEL.META_ARCHITECTURE" in overrides[::2]:
         raise UserError("MODEL.META_ARCHITECTURE follows from the weights")
-    for key, value in zip(overrides[::2], overrides[1::2]):
-        set_key(cfg, key, value)
-    check_config(cfg)
+    apply_overrides(cfg, overrides)
     set_classes(cfg, cfg.DATASETS.CLASSES, overrides[::2])
     if not cfg.DATASETS.CLASSES or not set(cfg.DATASETS.CLASSES) <= set(classes):
         raise UserError(

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -42,13 +43,9 @@ class ImVoxelNet(AnchorDetector):
     ) -> None:
         super().__init__()
         self.grid, self.quirks, self.level = grid, quirks, next(iter(backbone.output_shape()))
-        self.backbone, self.normalizer, self.network, self.head = (
-            backbone,
-            normalizer,
-            network,
-            head,
-        )
-        centres = grid.centres(*grid.place(torch.arange(torch.Size(grid.shape).numel())))
+        self.backbone, self.normalizer = backbone, normalizer
+        self.network, self.head = network, head
+        centres = grid.centres(*grid.place(torch.arange(math.prod(grid.shape))))
         self.register_buffer("centres", centres[None], persistent=False)
 
     @classmethod

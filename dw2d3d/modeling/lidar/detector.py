@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from detectron2.config import configurable
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.detector_3d import Detector3D, Scalars
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
+from dw2d3d.modeling.lidar.bev_network import BevNetwork
+from dw2d3d.modeling.lidar.voxel_points import Voxelizer
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Cameras, Scenes
 from dw2d3d.structures.batches import to_device
@@ -49,3 +52,15 @@ class AnchorDetector(Detector3D):
         cameras = to_device(Cameras.stack(inputs), device) if "camera" in self.sensors else None
         boxes = points.new_zeros(len(inputs), 0, 7)
         return Scenes(points, points.isfinite().all(2), boxes, boxes[..., 0].long(), cameras)
+
+
+class VoxelDetector(AnchorDetector):
+    """Voxels or pillars, encoded into a bird's-eye map for a 2D network and the head."""
+
+    @configurable
+    def __init__(
+        self, *, voxelizer: Voxelizer, encoder: Any, network: BevNetwork, head: AnchorHead
+    ) -> None:
+        super().__init__()
+        self.grid, self.voxelizer = voxelizer.grid, voxelizer
+        self.encoder, self.network, self.head = encoder, network, head

@@ -2,14 +2,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
 from dw2d3d.modeling.detector_3d import Scalars
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.lidar.detector import VoxelDetector
 from dw2d3d.modeling.lidar.from_config import build_bev_and_head, build_grid
 from dw2d3d.modeling.lidar.layers import compute_dtype
 from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder
@@ -18,18 +16,11 @@ from dw2d3d.structures import Scenes
 
 
 @META_ARCH_REGISTRY.register()
-class PointPillars(AnchorDetector):
+class PointPillars(VoxelDetector):
     """Pillar encoder, bird's-eye network and anchor head (Lang et al., CVPR 2019)."""
 
     fixed_shapes = True
-
-    @configurable
-    def __init__(
-        self, *, voxelizer: Voxelizer, encoder: PillarEncoder, network: BevNetwork, head: AnchorHead
-    ) -> None:
-        super().__init__()
-        self.grid, self.voxelizer = voxelizer.grid, voxelizer
-        self.encoder, self.network, self.head = encoder, network, head
+    encoder: PillarEncoder
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

@@ -2,32 +2,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
 from dw2d3d.modeling.detector_3d import Scalars
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.lidar.detector import VoxelDetector
 from dw2d3d.modeling.lidar.from_config import build_sparse_parts
 from dw2d3d.modeling.lidar.sparse_encoder import Level, SparseEncoder
-from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, Voxelizer, occupied_sites
+from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, occupied_sites
 from dw2d3d.ops import Voxels, pool_rows
 from dw2d3d.structures import Scenes
 
 
 @META_ARCH_REGISTRY.register()
-class SECOND(AnchorDetector):
+class SECOND(VoxelDetector):
     """Sparse encoder, bird's-eye network and anchor head (Yan et al., Sensors 2018)."""
 
-    @configurable
-    def __init__(
-        self, *, voxelizer: Voxelizer, encoder: SparseEncoder, network: BevNetwork, head: AnchorHead
-    ) -> None:
-        super().__init__()
-        self.grid, self.voxelizer = voxelizer.grid, voxelizer
-        self.encoder, self.network, self.head = encoder, network, head
+    encoder: SparseEncoder
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
