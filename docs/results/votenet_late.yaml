@@ -1,0 +1,14 @@
+title: DW on a slim VoteNet that already detects most of its objects
+seeds: 10
+evaluations: 1
+set:
+  DATASETS.TRAIN: sunrgbd:datasets/rooms:train
+  DATASETS.TEST: sunrgbd:datasets/rooms:val
+detectors:
+  VoteNet:
+    config: votenet_dw_small
+    start_from: votenet_dw_small
+    set: {SOLVER.MAX_ITER: 1000, SOLVER.BASE_LR: 0.0005}
+    metric: mAP@0.5
+arms:
+  DW: dw
