@@ -48,7 +48,8 @@ def kitti(frames: int, per_frame: int) -> Job:
 
 
 def indoor(frames: int, per_frame: int) -> Job:
-    from dw2d3d.evaluation.indoor import DetectionArrays, evaluate_indoor
+    from dw2d3d.evaluation.indoor import evaluate_indoor
+    from dw2d3d.evaluation.ranking import DetectionArrays
 
     records, results = [], []
     for _ in range(frames):

@@ -1,4 +1,4 @@
-"""What the 3D evaluators have in common."""
+"""What the KITTI, indoor and VOC evaluators have in common."""
 
 from __future__ import annotations
 

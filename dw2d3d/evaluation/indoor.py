@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,22 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from detectron2.structures import Instances
 from tabulate import tabulate
 
 from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
+from dw2d3d.evaluation.ranking import (
+    DetectionArrays,
+    average_precision,
+    by_score,
+    hits_of,
+    rows_of_class,
+    write_detections,
+)
 from dw2d3d.ops import paired_iou_3d
 
 logger = logging.getLogger(__name__)
 
 IOU_THRESHOLDS = (0.25, 0.5)
 SAVED_PER_FRAME = 100  # all of VoteNet's 2,560 would take most of a gigabyte
-
-
-class DetectionArrays(NamedTuple):
-    boxes: np.ndarray  # (N, 7)
-    scores: np.ndarray  # (N,)
-    labels: np.ndarray  # (N,) positions in the list of classes
 
 
 class _Matches(NamedTuple):
@@ -81,7 +81,7 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         # Matching at once shares the work among the processes, and frees most of the boxes.
         for frame, output in zip(inputs, outputs):
-            name, found = frame["image_id"], by_score(_to_detections(output["instances"]))
+            name, found = frame["image_id"], by_score(DetectionArrays.of(output["instances"]))
             best = DetectionArrays(*(field[:SAVED_PER_FRAME].copy() for field in found))
             matches = _match(self._records[name], found, self._classes, self._thresholds)
             self._results[name] = matches, best
@@ -92,36 +92,13 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
         if results is None:
             return {}
 
-        self._output_dir.mkdir(parents=True, exist_ok=True)
-        frames = [self._to_json(name, results[name][1]) for name in self._records]
-        (self._output_dir / "detections.json").write_text("[\n" + ",\n".join(frames) + "\n]\n")
+        best = {name: results[name][1] for name in self._records}
+        write_detections(self._output_dir, best, self._classes)
         counts = _count_boxes(self._records.values())
         matches = [results[name][0] for name in self._records]
         metrics = _metrics(matches, counts, self._classes, self._thresholds)
         logger.info("3D AP:\n%s", _table(metrics, counts, self._classes, self._thresholds))
         return metrics
-
-    def _to_json(self, name: str, found: DetectionArrays) -> str:
-        frame = {
-            "image_id": name,
-            "names": [self._classes[label] for label in found.labels],
-            "scores": found.scores.astype(float).round(5).tolist(),
-            "boxes": found.boxes.astype(float).round(3).tolist(),
-        }
-        return json.dumps(frame, separators=(",", ":"))
-
-
-def _to_detections(instances: Instances) -> DetectionArrays:
-    boxes, scores = instances.pred_boxes.tensor.float(), instances.scores.float()
-    fields = (boxes, scores, instances.pred_classes.short())
-    return DetectionArrays(*(field.detach().cpu().numpy() for field in fields))
-
-
-def by_score(found: DetectionArrays) -> DetectionArrays:
-    """By falling score, without those that are not finite, as a diverging model's can be."""
-    finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
-    order = finite[np.argsort(-found.scores[finite], kind="stable")]
-    return DetectionArrays(*(field[order] for field in found))
 
 
 def _match(
@@ -130,7 +107,6 @@ def _match(
     classes: Sequence[str],
     thresholds: Sequence[float],
 ) -> _Matches:
-    """A true box goes to the first detection that overlaps it enough, and no other box more."""
     hits = np.zeros((len(ranked.scores), len(thresholds)), bool)
     is_class = np.array(classes)[:, None] == np.array(record.get("names", ()), str)
     rows, columns = is_class[ranked.labels].nonzero()
@@ -139,11 +115,7 @@ def _match(
         true_boxes = torch.from_numpy(record["boxes"][columns]).double()
         ious = np.zeros((len(hits), is_class.shape[1]))
         ious[rows, columns] = paired_iou_3d(boxes, true_boxes).numpy()
-        best, best_ious = ious.argmax(1), ious.max(1)
-        for column, threshold in enumerate(thresholds):
-            enough = np.flatnonzero(best_ious > threshold)
-            _, first = np.unique(best[enough], return_index=True)
-            hits[enough[first], column] = True
+        hits = hits_of(ious, thresholds)
     return _Matches(ranked.scores, ranked.labels, hits)
 
 
@@ -163,18 +135,10 @@ def _metrics(
     scores, labels, hits = map(np.concatenate, zip(*matches))
     rows = {}
     for label, name in scored.items():
-        own = np.flatnonzero(labels == label)
-        ranked = hits[own[np.argsort(-scores[own], kind="stable")]]
+        ranked = hits[rows_of_class(label, scores, labels)]
         rows[f"{name}/AP"] = [average_precision(column, counts[name]) for column in ranked.T]
     rows = {"mAP": np.mean(list(rows.values()), 0).tolist(), **rows}
     return {f"{key}@{t}": x for key, row in rows.items() for t, x in zip(thresholds, row)}
-
-
-def average_precision(hits: np.ndarray, true_boxes: int) -> float:
-    """The area under the precision's envelope, in percent. Recall rises only at a hit."""
-    ranks = np.flatnonzero(hits) + 1
-    precisions = np.arange(1, len(ranks) + 1) / ranks
-    return float(100 * np.maximum.accumulate(precisions[::-1]).sum() / true_boxes)
 
 
 def _table(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,14 @@ from tabulate import tabulate
 from torchvision.ops import box_iou
 
 from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
-from dw2d3d.evaluation.indoor import DetectionArrays, average_precision, by_score
+from dw2d3d.evaluation.ranking import (
+    DetectionArrays,
+    average_precision,
+    by_score,
+    hits_of,
+    rows_of_class,
+    write_detections,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +47,7 @@ def evaluate_voc(
     rows = {}
     for label, name in enumerate(classes):
         if counts[name]:
-            own = np.flatnonzero(labels == label)
-            columns = outcomes[own[np.argsort(-scores[own], kind="stable")]].T
+            columns = outcomes[rows_of_class(label, scores, labels)].T
             hits = [column[column != _IGNORED] == _TRUE for column in columns]
             aps = {t: average_precision(x, counts[name]) for t, x in zip(_THRESHOLDS, hits)}
             old_form = _eleven_point(hits[0], counts[name])
@@ -57,30 +62,16 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for image, output in zip(inputs, outputs):
-            found = output["instances"].to("cpu")
-            fields = (found.pred_boxes.tensor.float(), found.scores.float(), found.pred_classes)
-            self._results[image["image_id"]] = by_score(
-                DetectionArrays(*(x.numpy() for x in fields))
-            )
+            self._results[image["image_id"]] = by_score(DetectionArrays.of(output["instances"]))
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_voc` returns; nothing outside the main process."""
         results = self._gather()
         if results is None:
             return {}
-        images = [
-            {
-                "image_id": name,
-                "names": [self._classes[label] for label in results[name].labels],
-                "scores": results[name].scores.tolist(),
-                "boxes": results[name].boxes.astype(float).round(2).tolist(),
-            }
-            for name in self._records
-        ]
-        self._output_dir.mkdir(parents=True, exist_ok=True)
-        (self._output_dir / "detections.json").write_text(json.dumps(images) + "\n")
-        detections = [results[name] for name in self._records]
-        metrics = evaluate_voc(list(self._records.values()), detections, self._classes)
+        found = {name: results[name] for name in self._records}
+        write_detections(self._output_dir, found, self._classes)
+        metrics = evaluate_voc(list(self._records.values()), list(found.values()), self._classes)
         prefixes = [*((name, f"bbox/{name}/") for name in self._classes), ("mean", "bbox/")]
         rows = [[name, *(metrics.get(prefix + f) for f in _FIGURES)] for name, prefix in prefixes]
         table = tabulate(rows, ["", *_FIGURES], floatfmt=".2f", missingval="-")
@@ -98,12 +89,9 @@ def _match(
     true_boxes = torch.tensor([truth["bbox"] for truth in truths], dtype=torch.float64)
     ious = box_iou(torch.from_numpy(ranked.boxes).double(), true_boxes).numpy()
     ious *= np.array(classes)[ranked.labels, None] == np.array([t["category"] for t in truths])
-    best, overlap = ious.argmax(1), ious.max(1)
-    difficult = np.array([truth["difficult"] for truth in truths])
-    for column, threshold in enumerate(_THRESHOLDS):
-        enough = np.flatnonzero(overlap > threshold)
-        outcomes[enough[np.unique(best[enough], return_index=True)[1]], column] = _TRUE
-        outcomes[enough[difficult[best[enough]]], column] = _IGNORED
+    difficult = np.array([truth["difficult"] for truth in truths])[ious.argmax(1), None]
+    outcomes[hits_of(ious, _THRESHOLDS)] = _TRUE
+    outcomes[difficult & (ious.max(1, keepdims=True) > _THRESHOLDS)] = _IGNORED
     return outcomes
 
 

@@ -10,10 +10,10 @@ from detectron2.utils import comm
 
 from dw2d3d.evaluation.indoor import (
     SAVED_PER_FRAME,
-    DetectionArrays,
     IndoorEvaluator,
     evaluate_indoor,
 )
+from dw2d3d.evaluation.ranking import DetectionArrays
 from dw2d3d.ops import pairwise_iou_3d
 from dw2d3d.structures import Boxes3D
 

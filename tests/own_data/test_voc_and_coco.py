@@ -7,7 +7,7 @@ from PIL import Image
 
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.errors import UserError
-from dw2d3d.evaluation.indoor import DetectionArrays
+from dw2d3d.evaluation.ranking import DetectionArrays
 from dw2d3d.evaluation.voc import evaluate_voc
 
 OBJECT = (

@@ -1,0 +1,75 @@
+"""Ranked detections and all-point AP, which the protocols of VOC and SUN RGB-D share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from detectron2.structures import Instances
+
+
+class DetectionArrays(NamedTuple):
+    boxes: np.ndarray  # (N, 4) or (N, 7)
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,) positions in the list of classes
+
+    @classmethod
+    def of(cls, instances: Instances) -> DetectionArrays:
+        boxes, scores = instances.pred_boxes.tensor.float(), instances.scores.float()
+        fields = (boxes, scores, instances.pred_classes.short())
+        return cls(*(field.detach().cpu().numpy() for field in fields))
+
+
+def by_score(found: DetectionArrays) -> DetectionArrays:
+    """By falling score, without those that are not finite, as a diverging model's can be."""
+    finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
+    order = finite[np.argsort(-found.scores[finite], kind="stable")]
+    return DetectionArrays(*(field[order] for field in found))
+
+
+def rows_of_class(label: int, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The rows of (N,) scores and labels that have this label, best first."""
+    own = np.flatnonzero(labels == label)
+    return own[np.argsort(-scores[own], kind="stable")]
+
+
+def hits_of(ious: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
+    """(N, thresholds) from the (N, M) IoUs of ranked detections with M true boxes, at least one.
+
+    A true box goes to the first detection that overlaps it enough, and no other box more.
+    """
+    hits = np.zeros((len(ious), len(thresholds)), bool)
+    best, best_ious = ious.argmax(1), ious.max(1)
+    for column, threshold in enumerate(thresholds):
+        enough = np.flatnonzero(best_ious > threshold)
+        _, first = np.unique(best[enough], return_index=True)
+        hits[enough[first], column] = True
+    return hits
+
+
+def average_precision(hits: np.ndarray, true_boxes: int) -> float:
+    """The area under the precision's envelope, in percent. Recall rises only at a hit."""
+    ranks = np.flatnonzero(hits) + 1
+    precisions = np.arange(1, len(ranks) + 1) / ranks
+    return float(100 * np.maximum.accumulate(precisions[::-1]).sum() / true_boxes)
+
+
+def write_detections(
+    folder: Path, frames: Mapping[str, DetectionArrays], classes: Sequence[str]
+) -> None:
+    """detections.json, with a line for each frame."""
+    entries = (
+        {
+            "image_id": name,
+            "names": [classes[label] for label in found.labels],
+            "scores": found.scores.astype(float).round(5).tolist(),
+            "boxes": found.boxes.astype(float).round(3).tolist(),
+        }
+        for name, found in frames.items()
+    )
+    lines = ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "detections.json").write_text(f"[\n{lines}\n]\n")
