@@ -57,3 +57,13 @@ def by_object(positives, verdict):
     is_best = positives.valid & (p == zeros.scatter_reduce(0, group, p, "amax")[group])
     done = zeros.scatter_reduce(0, group, confidence(verdict) * is_best, "amax")[group]
     return (1 - done) * p / zeros.index_add(0, group, p)[group].clamp(min=1e-6)
+
+
+@register_weighting("both")
+class Both(Scored):
+    """The weights of by-object on every term, with the class score of scored."""
+
+    def weights(self, positives, verdict, terms):
+        weights = by_object(positives, verdict)
+        weights = rescale(weights, positives.valid, self.alpha, self.normalize)
+        return {term.tag: weights for term in terms.values()}

@@ -13,4 +13,4 @@ set:
   MODEL.DW.IOU_THRESHOLD: 0.75  # the middle of the metric's thresholds
 detectors:
   FCOS: {config: fcos_dw_small, metric: bbox/AP}
-arms: [scored, by-object, near]
+arms: [scored, by-object, near, both]

@@ -11,4 +11,4 @@ detectors:
     start_from: pointpillars_dw_small
     set: {SOLVER.MAX_ITER: 1000, SOLVER.BASE_LR: 0.0003}
     metric: mean/3d/moderate/AP40
-arms: [scored, by-object, near]
+arms: [scored, by-object, near, both]
