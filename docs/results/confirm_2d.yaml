@@ -1,0 +1,16 @@
+title: The search's best form, on a slim FCOS
+seeds: 10
+evaluations: 1
+imports: [forms.py]
+set:
+  DATASETS.TRAIN: voc:datasets/bccd:trainval
+  DATASETS.TEST: voc:datasets/bccd:test
+  INPUT.MIN_SIZE_TRAIN: [240]
+  INPUT.MIN_SIZE_TEST: 240
+  SOLVER.BASE_LR: 0.0006
+  SOLVER.WARMUP_ITERS: 50
+  SOLVER.MAX_ITER: 500
+detectors:
+  FCOS: {config: fcos_dw_small, metric: bbox/AP}
+arms:
+  both: {MODEL.DW.WEIGHTING: both, MODEL.DW.IOU_THRESHOLD: 0.75}
