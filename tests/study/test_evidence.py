@@ -18,8 +18,10 @@ def files(pattern):
     return pytest.mark.parametrize("file", found, ids=lambda file: file.stem)
 
 
-def test_the_table_is_that_of_the_reports():
-    assert runpy.run_path(str(DOCS / "results/summarize.py"))["table"]() in PAGE
+def test_the_tables_are_those_of_the_reports():
+    script = runpy.run_path(str(DOCS / "results/summarize.py"))
+    claims, forms = map(script["table"], script["TABLES"].values())
+    assert f"{claims}\n\n" in PAGE and f"{forms}\n\n" in PAGE
 
 
 @files("*.yaml")
