@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 TABLES = {
     "claims": (
         *("votenet", "votenet_late", "fcos", "faster_rcnn"),
-        *("votenet_ablation", "votenet_beta", "fcos_threshold"),
+        *("votenet_ablation", "votenet_beta", "votenet_controls", "fcos_threshold"),
     ),
     "forms": ("search_2d", "search_3d", "confirm_2d"),
 }
