@@ -116,6 +116,18 @@ def test_options_replace_the_defaults(cluster, new_run, tmp_path, options, asked
         slurm(tmp_path, partitions="gpu").start(new_run("b"))
 
 
+def test_the_command_submits_each_run_with_its_options(cluster, compare):
+    (cluster.folder / "sacct").write_text(
+        f"#!/bin/sh\nsed s/PENDING/CANCELLED/ '{cluster.folder / 'states'}'\n"
+    )
+    options = ["--sbatch", "partition=gpu", "--sbatch", "time=600", "--sbatch", "mem-per-cpu=4G"]
+    with pytest.raises(SystemExit, match="runs that failed: 2"):
+        compare("detectors: [fcos_dw]\nseeds: 1", "--slurm", *options)
+    baseline, dw = cluster.scripts()
+    for asked in ("--partition=gpu", "--time=600", "--mem-per-cpu=4G"):
+        assert asked in baseline and asked in dw
+
+
 def test_at_its_time_limit_a_job_saves_and_is_queued_again(cluster, new_run, tmp_path):
     (tmp_path / "limit.py").write_text(
         "import signal\n"
