@@ -1,69 +1,47 @@
-"""New forms of the weight, for search_2d.yaml and search_3d.yaml."""
+"""`both`, the best form of the search in evidence.md. Load it with --import."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from dw2d3d import register_weighting
-from dw2d3d.core import Weighting
-from dw2d3d.core.weight import confidence, rescale, weigh
+from dw2d3d.core import Positives, Term, Verdict
+from dw2d3d.core.seam import SharedWeight
+from dw2d3d.core.weight import confidence, rescale
 
 
-def margin(weighting, positives):
-    """(N,) wi before it is clamped: 0 at the threshold, and 1 at IoU 1."""
-    t = weighting.thresholds
-    t = t[positives.labels] if t.ndim else t
-    return (positives.ious.detach().nan_to_num(0, 0, 0).clamp(0, 1) - t) / (1 - t)
+@register_weighting("both")
+class Both(SharedWeight):
+    """DW for each object, and a class score that learns how well its box does."""
 
+    def weight(self, positives: Positives, verdict: Verdict) -> Tensor:
+        """(N,) each object has the DW of its best-scoring sample, and shares it out by score."""
+        objects = positives.objects.contiguous()
+        group = torch.searchsorted(objects.sort().values, objects)  # unlike unique, of fixed shape
+        p = torch.where(positives.valid, verdict.prob + 1e-6, 0.0)
+        zeros = torch.zeros_like(p)
+        is_best = positives.valid & (p == zeros.scatter_reduce(0, group, p, "amax")[group])
+        done = zeros.scatter_reduce(0, group, confidence(verdict) * is_best, "amax")[group]
+        weights = (1 - done) * p / zeros.index_add(0, group, p)[group].clamp(min=1e-6)
+        return rescale(weights, positives.valid, self.alpha, self.normalize)
 
-def on_boxes(weights, terms):
-    return {
-        t.tag: torch.ones_like(weights) if t.tag == "class" else weights for t in terms.values()
-    }
-
-
-@register_weighting("near")
-class Near(Weighting):
-    """Box terms weigh most at the threshold."""
-
-    def weights(self, positives, verdict, terms):
-        peak = 0.25 + torch.exp(-((2 * margin(self, positives)) ** 2))
-        return on_boxes(rescale(peak, positives.valid, self.alpha, self.normalize), terms)
-
-
-@register_weighting("scored")
-class Scored(Weighting):
-    """DW on the box terms, and a class score that learns how well its box does."""
-
-    def weights(self, positives, verdict, terms):
-        weights = weigh(verdict, positives.valid, self.alpha, self.beta, self.normalize)
-        return on_boxes(weights, terms)
-
-    def forward(self, positives, terms):
-        q = ((1 + margin(self, positives)) / 2).clamp(0, 1)
+    def score_loss(self, positives: Positives) -> Tensor:
+        """(N,) cross-entropy of p_y with a target of 1/2 at the threshold, and of 1 at IoU 1."""
+        t = self.thresholds[positives.labels] if self.thresholds.ndim else self.thresholds
+        margin = (positives.ious.detach().nan_to_num(0, 0, 0).clamp(0, 1) - t) / (1 - t)
+        target = ((1 + margin) / 2).clamp(0, 1)
         p = positives.probs.gather(1, positives.labels[:, None])[:, 0].clamp(1e-6, 1 - 1e-6)
-        extra = -q * p.log() - (1 - q) * (-p).log1p()
+        return -target * p.log() - (1 - target) * (-p).log1p()
+
+    def forward(
+        self, positives: Positives, terms: Mapping[str, Term]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        extra = self.score_loss(positives)
         terms = {
             name: term._replace(values=term.values + extra) if term.tag == "class" else term
             for name, term in terms.items()
         }
         return super().forward(positives, terms)
-
-
-@register_weighting("by-object")
-def by_object(positives, verdict):
-    """Each object has the DW of its best-scoring sample, and shares it out by score."""
-    group = positives.objects.unique(return_inverse=True)[1]
-    p = torch.where(positives.valid, verdict.prob + 1e-6, 0.0)
-    zeros = torch.zeros_like(p)
-    is_best = positives.valid & (p == zeros.scatter_reduce(0, group, p, "amax")[group])
-    done = zeros.scatter_reduce(0, group, confidence(verdict) * is_best, "amax")[group]
-    return (1 - done) * p / zeros.index_add(0, group, p)[group].clamp(min=1e-6)
-
-
-@register_weighting("both")
-class Both(Scored):
-    """The weights of by-object on every term, with the class score of scored."""
-
-    def weights(self, positives, verdict, terms):
-        weights = by_object(positives, verdict)
-        weights = rescale(weights, positives.valid, self.alpha, self.normalize)
-        return {term.tag: weights for term in terms.values()}
