@@ -25,7 +25,8 @@ class Both(SharedWeight):
         zeros = torch.zeros_like(p)
         is_best = positives.valid & (p == zeros.scatter_reduce(0, group, p, "amax")[group])
         done = zeros.scatter_reduce(0, group, confidence(verdict) * is_best, "amax")[group]
-        weights = (1 - done) * p / zeros.index_add(0, group, p)[group].clamp(min=1e-6)
+        totals = zeros.index_add(0, group, p)[group].clamp(min=1e-6)
+        weights = (1 - done) ** self.beta * p / totals
         return rescale(weights, positives.valid, self.alpha, self.normalize)
 
     def score_loss(self, positives: Positives) -> Tensor:
