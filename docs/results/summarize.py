@@ -13,7 +13,7 @@ from dw2d3d.study import plots, wording
 HERE = Path(__file__).parent
 TABLES = {
     "claims": (
-        *("votenet", "votenet_late", "fcos", "faster_rcnn"),
+        *("votenet", "votenet_late", "pointpillars", "second", "fcos", "faster_rcnn"),
         *("votenet_ablation", "votenet_beta", "votenet_controls", "fcos_threshold"),
     ),
     "forms": ("search_2d", "search_3d", "confirm_2d"),
