@@ -16,7 +16,7 @@ TABLES = {
         *("votenet", "votenet_late", "pointpillars", "second", "fcos", "faster_rcnn"),
         *("votenet_ablation", "votenet_beta", "votenet_controls", "fcos_threshold"),
     ),
-    "forms": ("search_2d", "search_3d", "confirm_2d"),
+    "forms": ("search_2d", "search_3d", "confirm_2d", "confirm_3d"),
 }
 HEADER = """\
 | Study | Seeds | Metric | Detected | Arm | Baseline | Change | 95% interval | Verdict | Findable |
