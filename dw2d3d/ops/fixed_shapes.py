@@ -1,0 +1,120 @@
+"""What lets one piece of code run both eagerly and as a compiled graph of fixed shapes.
+
+A shape that depends on values comes from `select`. Eagerly it is exact. Under `trace` it can be a
+capacity that was chosen beforehand, so that the host never waits for the device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dw2d3d.ops.custom import operator
+
+
+class Selection(NamedTuple):
+    """N places in a flattened mask: those that are True, in order, and then any padding."""
+
+    index: Tensor  # (N,) always within the mask
+    valid: Tensor | None  # (N,) False on padding; None if there is none
+
+    def mask(self) -> Tensor:
+        """(N,) `valid` as a tensor."""
+        return torch.ones_like(self.index, dtype=torch.bool) if self.valid is None else self.valid
+
+
+class Demand(NamedTuple):
+    """How many places one call of `select` found."""
+
+    count: Tensor  # ()
+    headroom: float
+
+
+class _Trace:
+    active = False
+    capacities: Sequence[int] | None = None
+    demands: list[Demand]
+    choices = 0
+    tape: dict[int, Tensor] | None = None
+
+
+_trace = _Trace()
+
+
+def trace(
+    function: Callable[[], Any], capacities: Sequence[int] | None = None
+) -> tuple[Any, list[Demand]]:
+    """The function's result, and the demand of each `select` in it, in order.
+
+    With `capacities`, those calls give that many places each. The result is then wrong if a
+    demand is above its capacity, which the caller must check.
+    """
+    demands: list[Demand] = []
+    _trace.active, _trace.capacities, _trace.demands, _trace.choices = True, capacities, demands, 0
+    try:
+        return function(), demands
+    finally:
+        _trace.active, _trace.capacities, _trace.demands = False, None, []
+
+
+def has_fixed_shapes() -> bool:
+    """Whether code must avoid all that makes the host wait for the device."""
+    return _trace.capacities is not None
+
+
+def select(mask: Tensor, headroom: float = 1.25) -> Selection:
+    """The places where the mask is True.
+
+    Args:
+        headroom: a capacity should be this many times the largest count seen so far. Give more
+            where counts vary much and padding costs little.
+    """
+    mask = mask.flatten()
+    if _trace.active:
+        _trace.demands.append(Demand(mask.sum(), headroom))
+    if _trace.capacities is None:
+        return Selection(mask.nonzero()[:, 0], None)
+    capacity = _trace.capacities[len(_trace.demands) - 1]
+    index = torch.nonzero_static(mask, size=capacity, fill_value=-1)[:, 0]
+    return Selection(spread_padding(index, index >= 0, len(mask)), index >= 0)
+
+
+def spread_padding(index: Tensor, valid: Tensor, count: int) -> Tensor:
+    """(N,) indices, with any numbers below `count` where they are not valid.
+
+    Those differ from each other, because many writes to one row would queue up on a GPU.
+    """
+    return torch.where(valid, index, torch.arange(len(index), device=index.device) % count)
+
+
+def decisive(values: Tensor) -> Tensor:
+    """The values, detached. Mark with it what a discrete choice, such as a ranking, is made from.
+
+    Rounding alone can change such a choice, and with it the whole gradient. `same_choices`
+    removes that difference between two runs.
+    """
+    if not _trace.active:
+        return values.detach()
+    _trace.choices += 1
+    return _taped(values.detach(), _trace.choices)
+
+
+@contextmanager
+def same_choices() -> Iterator[None]:
+    """Within it, every `trace` gets the `decisive` values of the first one."""
+    _trace.tape = {}
+    try:
+        yield
+    finally:
+        _trace.tape = None
+
+
+@operator("(Tensor values, int number) -> Tensor", lambda values, _: values.new_empty(values.shape))
+def _taped(values: Tensor, number: int) -> Tensor:
+    if _trace.tape is not None:
+        values = _trace.tape.setdefault(number, values.clone())
+    return values.clone(memory_format=torch.contiguous_format)
