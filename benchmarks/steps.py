@@ -19,6 +19,7 @@ from detectron2.utils.events import EventStorage
 
 from benchmarks.harness import DATA, Row, call_in, race
 from dw2d3d.config import load_config
+from dw2d3d.data.image_batches import ImageBatches
 from dw2d3d.engine.set_up import set_up_training
 from dw2d3d.modeling.image.dense import head_norm
 from dw2d3d.modeling.image.fcos import DWFCOS
@@ -37,10 +38,10 @@ class Stepper:
         keys += ["SOLVER.IMS_PER_BATCH", str(batch), "SOLVER.BASE_LR", "1e-6", *overrides]
         self.trainer = set_up_training(load_config(config, keys), None, ())
         self.positions, self.steps = range(batch), count()
-        self.precision = "bf16" if self.trainer.run_pass.bf16 else "float32"
+        self.precision = "bf16" if self.trainer.step.bf16 else "float32"
 
     def __call__(self) -> None:
-        report = self.trainer.run_pass(self.trainer.batches[self.positions])
+        report = self.trainer.step(self.trainer.batches[self.positions])
         self.trainer.solver.update(next(self.steps), report.values[0])
 
 
@@ -92,7 +93,7 @@ def _stock_step(ours: Stepper) -> Callable[[], None]:
         cfg.MODEL.RETINANET["NORM"] = head_norm(cfg.MODEL.RETINANET.NORM)
         model = build_model(cfg)
     model.load_state_dict(ours.trainer.model.state_dict())
-    batches = repeat(ours.trainer.batches[ours.positions])
+    batches = repeat(ImageBatches.__getitem__(ours.trainer.batches, ours.positions))
     trainer = SimpleTrainer(model.train(), batches, build_optimizer(cfg, model))
 
     def step() -> None:

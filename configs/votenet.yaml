@@ -30,7 +30,7 @@ DATASETS:
   TEST: [sunrgbd_val]
   CLASSES: [bed, table, sofa, chair, toilet, desk, dresser, night_stand, bookshelf, bathtub]
 DATALOADER:
-  NUM_WORKERS: 14  # they sample and group the points
+  NUM_WORKERS: 8
 SOLVER:
   # MMDetection3D's 180 passes over 5,285 frames, and its rate of 0.008 for 128 frames a batch,
   # scaled by the square root.

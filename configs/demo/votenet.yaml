@@ -20,3 +20,4 @@ SOLVER:
   BASE_LR: 0.001
   LR_SCHEDULER_NAME: Cyclic
   MAX_ITER: 1000
+  COMPILE: False  # it would take longer than the run

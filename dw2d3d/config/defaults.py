@@ -43,6 +43,9 @@ DERIVED_KEYS = (
     *(key for key in PER_CLASS_KEYS if "VOTE_HEAD" not in key),
 )
 
+# Stored configs and studies name these. They mean nothing now.
+RETIRED_KEYS = ("SOLVER.COMPILE_NETWORKS",)
+
 
 def default_config() -> CfgNode:
     cfg = get_cfg()
@@ -161,7 +164,9 @@ def add_dw_config(cfg: CfgNode) -> None:
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     cfg.SOLVER.ACCUMULATE = 1
     cfg.SOLVER.COMPILE = True
-    cfg.SOLVER.COMPILE_NETWORKS = False
+    for key in RETIRED_KEYS:
+        if not cfg.key_is_deprecated(key):
+            cfg.register_deprecated_key(key)
 
     for key, value in PER_CLASS_KEYS.items():
         root, group, name = key.split(".")

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS, default_config
+from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS, RETIRED_KEYS, default_config
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import OTHERS
 
@@ -23,6 +23,8 @@ _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
 
 def set_key(cfg: CfgNode, key: str, value: Any) -> None:
     """Set a dotted key, converting the value to the type that the key has."""
+    if key in RETIRED_KEYS:
+        return
     owner, class_name = split_class(key)
     known = _defaults()
     if owner not in known:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dw2d3d.data.moves import move_boxes, move_points
-from dw2d3d.data.object_noise import ObjectNoise, shake_objects
+from dw2d3d.data.object_noise import add_object_noise
 from dw2d3d.ops import paired_iou_bev, points_in_boxes
 from dw2d3d.structures import Scenes
 
@@ -25,24 +25,19 @@ class Draws(NamedTuple):
     drawn_labels: Tensor  # (B, K)
     moves: Tensor  # (B, 6) of the whole scene
     order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
-    left_out: Tensor  # (1,) objects that were drawn but had no room in Q
+    noise: Tensor | None  # (B, M + K, tries, 4) of each object, as `draw_noise` gives it
 
 
-def augment(draws: Draws, noise: ObjectNoise | None = None) -> tuple[Scenes, dict[str, Tensor]]:
-    """The scenes to train on, and scalar statistics.
-
-    Without `noise`, shapes are fixed and nothing is random.
-    """
+def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
+    """The scenes to train on, and scalar statistics. Nothing here is random."""
     scenes = _paste(draws)
     is_pasted = scenes.labels[:, draws.own_labels.shape[1] :] >= 0
-    if noise:
-        scenes = shake_objects(
-            scenes, torch.cat([draws.own_boxes[..., 3] > 0, is_pasted], 1), noise
-        )
+    if draws.noise is not None:
+        solid = torch.cat([draws.own_boxes[..., 3] > 0, is_pasted], 1)
+        scenes = add_object_noise(scenes, solid, draws.noise)
     points, boxes = move_points(scenes.points, draws.moves), move_boxes(scenes.boxes, draws.moves)
     points, mask = (x.index_select(1, draws.order) for x in (points, scenes.point_mask))
-    pasted = is_pasted.sum() / len(points)
-    statistics = {"pasted_objects": pasted, "dropped/pasted_objects": draws.left_out.sum()}
+    statistics = {"pasted_objects": is_pasted.sum() / len(points)}
     return Scenes(points, mask, boxes, scenes.labels), statistics
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -15,6 +16,8 @@ from dw2d3d.data.dataset import Record
 from dw2d3d.data.files import image_size
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.errors import UserError, blaming_config
+from dw2d3d.structures.batches import round_up
+from dw2d3d.structures.images import GroundTruth2D, ImageBatch, pad_images
 
 
 class ImageInputs:
@@ -57,7 +60,7 @@ class ImageBatches:
         self.wide = Shuffled(np.flatnonzero(~tall), seed_for(self.seed, "wide"))
         self.tall = Shuffled(np.flatnonzero(tall), seed_for(self.seed, "tall"))
 
-    def __getitem__(self, positions: range) -> list[Record]:
+    def __getitem__(self, positions: range) -> Any:
         step, offset = divmod(positions.start, self.batch_size)
         # Tall batches are spread evenly among the wide ones, in proportion to their images.
         before, after = (s * len(self.tall.items) // len(self.inputs) for s in (step, step + 1))
@@ -68,6 +71,21 @@ class ImageBatches:
             np.random.seed(seed_for(self.seed, "augment", position))  # Detectron2's generator
             samples.append(self.inputs[index])
         return samples
+
+
+class PaddedImageBatches(ImageBatches):
+    """The same samples as one `ImageBatch`, whose sides are a `multiple`."""
+
+    def __init__(self, cfg: CfgNode, records: list[Record], multiple: int) -> None:
+        super().__init__(cfg, records)
+        self.multiple = multiple
+        self.box_capacity = round_up(max(len(record["annotations"]) for record in records), 8)
+
+    def __getitem__(self, positions: range) -> ImageBatch:
+        samples = super().__getitem__(positions)
+        images, sizes = pad_images([sample["image"] for sample in samples], self.multiple)
+        truth = GroundTruth2D.stack([sample["instances"] for sample in samples], self.box_capacity)
+        return ImageBatch(images, sizes, truth)
 
 
 def number_classes(records: list[Record], classes: Sequence[str]) -> list[Record]:

@@ -17,7 +17,8 @@ from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Cameras
-from dw2d3d.structures.rooms import Rooms, pyramid_shape
+from dw2d3d.structures.batches import round_up
+from dw2d3d.structures.rooms import Rooms
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
@@ -43,7 +44,10 @@ class RoomBatches:
     def __init__(self, cfg: CfgNode, records: list[Record], colours: str | None) -> None:
         self.records, self.colours = records, colours
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
-        self.count, self.shape = cfg.MODEL.POINTNET.POINTS, pyramid_shape(cfg.MODEL.POINTNET)
+        self.count = cfg.MODEL.POINTNET.POINTS
+        # Every batch has the shape of the largest frame, so that one compiled step serves all.
+        self.box_capacity = round_up(max(len(record["boxes"]) for record in records), 8)
+        self.image_size = [max(r.get(side, 0) for r in records) for side in ("height", "width")]
         self.ids = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}
         self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
         self.most = max(self.count, _STORED_POINTS)
@@ -61,18 +65,20 @@ class RoomBatches:
             for frame, at in zip(frames, positions)
         ]
         points, (boxes, labels) = move_points(torch.stack(clouds), moves), self._objects(records)
-        rooms = Rooms(points, self.shape.build(points), move_boxes(boxes, moves), labels)
+        rooms = Rooms(points, move_boxes(boxes, moves), labels)
         if not self.colours:
             return rooms
         views = [_view(record, self.colours) for record in records]
         for view, move in zip(views, moves):
             view["projection"] = move_projection(view["projection"], move)
-        return rooms._replace(cameras=Cameras.stack(views), frames=torch.tensor(frames))
+        return rooms._replace(
+            cameras=Cameras.stack(views, self.image_size), frames=torch.tensor(frames)
+        )
 
     def _objects(self, records: list[Record]) -> tuple[Tensor, Tensor]:
         """(B, M, 7) boxes and (B, M) labels, which are −1 for padding and other classes."""
-        room = max(1, *(len(record["boxes"]) for record in records))
-        boxes, labels = torch.zeros(len(records), room, 7), torch.full((len(records), room), -1)
+        shape = len(records), self.box_capacity
+        boxes, labels = torch.zeros(*shape, 7), torch.full(shape, -1)
         for row, record in enumerate(records):
             own = [self.ids.get(name, -1) for name in record["names"]]
             boxes[row, : len(own)] = torch.tensor(record["boxes"])

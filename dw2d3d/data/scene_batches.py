@@ -12,14 +12,18 @@ from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.kitti import read_plane
 from dw2d3d.data.moves import draw_moves
+from dw2d3d.data.object_noise import draw_noise
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.scan_store import NoScans, ScanStore
+from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.kitti_levels import LEVELS
 from dw2d3d.structures.kitti_objects import DONT_CARE
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
+
+_PASTE_DEVIATIONS = 4  # above the mean number of pasted points
 
 
 class _Objects(NamedTuple):
@@ -35,7 +39,8 @@ class _Objects(NamedTuple):
 class SceneBatches:
     """Maps a range of positions in the run's endless sequence of frames to their `Draws`.
 
-    All shapes are fixed when it is built, from the largest frame.
+    Its shapes are fixed when it is built, from the largest frame. Only a rare batch that draws
+    unusually many points to paste is larger.
     """
 
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
@@ -58,66 +63,59 @@ class SceneBatches:
         on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
         self.planes = [read_plane(record) if on_plane else None for record in records]
 
-        self.scan_room = _round_up(self.store.sizes[self.store.scans].max(), 1024)
-        self.box_room = _round_up(np.diff(self.first_object).max(), 8)
-        # Two standard deviations above the usual draw, so that few objects are left out.
+        self.scan_capacity = round_up(self.store.sizes[self.store.scans].max(), 1024)
+        self.box_capacity = round_up(np.diff(self.first_object).max(), 8)
         drawn = [(count, self.sizes[pool]) for count, pool in zip(self.counts, pools) if len(pool)]
         mean = sum(count * sizes.mean() for count, sizes in drawn)
         variance = sum(count * sizes.var() for count, sizes in drawn)
-        self.paste_room = _round_up(mean + 2 * math.sqrt(variance), 1024)
+        self.paste_capacity = round_up(mean + _PASTE_DEVIATIONS * math.sqrt(variance), 1024)
 
     def __getitem__(self, positions: range) -> Draws:
         size, most_pasted = len(positions), max(sum(self.counts), 1)
-        points = np.zeros((size, self.scan_room + self.paste_room, 4), np.float32)
-        scan_sizes = np.zeros(size, np.int64)
-        owners = np.full((size, self.paste_room), -1)
-        boxes = np.zeros((size, self.box_room + most_pasted, 7), np.float32)
-        labels = np.full(boxes.shape[:2], -1)
-        left_out = 0
         frames = self.frames.take(positions.start, size)
-        for row, (position, frame) in enumerate(zip(positions, frames)):
+        owns = [np.arange(*self.first_object[frame : frame + 2]) for frame in frames]
+        drawn = [self._draw_objects(*each) for each in zip(positions, owns)]
+        paste_capacity = max(self.paste_capacity, *(self.sizes[each].sum() for each in drawn))
+        points = np.zeros((size, self.scan_capacity + paste_capacity, 4), np.float32)
+        scan_sizes = np.zeros(size, np.int64)
+        owners = np.full((size, paste_capacity), -1)
+        boxes = np.zeros((size, self.box_capacity + most_pasted, 7), np.float32)
+        labels = np.full(boxes.shape[:2], -1)
+        for row, (frame, own, pasted) in enumerate(zip(frames, owns, drawn)):
             scan = self.store[self.store.scans[frame]]
             points[row, : len(scan)], scan_sizes[row] = scan, len(scan)
-            own = np.arange(self.first_object[frame], self.first_object[frame + 1])
-            drawn = self._draw_objects(position, self.objects.labels[own])
-            pasted = self._that_fit(drawn)
-            left_out += len(drawn) - len(pasted)
-            for start, chosen in ((0, own), (self.box_room, pasted)):
+            for start, chosen in ((0, own), (self.box_capacity, pasted)):
                 boxes[row, start : start + len(chosen)] = self.objects.boxes[chosen]
                 labels[row, start : start + len(chosen)] = self.objects.labels[chosen]
             if len(pasted):
                 owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
                 owners[row, : len(owner)] = owner
                 clouds = [self.store[cloud] for cloud in self.objects.clouds[pasted].tolist()]
-                added = np.concatenate(clouds, out=points[row, self.scan_room :][: len(owner)])
+                added = np.concatenate(clouds, out=points[row, self.scan_capacity :][: len(owner)])
                 if (plane := self.planes[frame]) is not None:
-                    _lower_onto(plane, boxes[row, self.box_room :][: len(pasted)], added, owner)
+                    _lower_onto(plane, boxes[row, self.box_capacity :][: len(pasted)], added, owner)
         shuffler = np.random.default_rng(seed_for(self.seed, "points", positions.start))
         arrays = (
             points,
             scan_sizes,
             owners,
-            *np.split(boxes, [self.box_room], 1),
-            *np.split(labels, [self.box_room], 1),
+            *np.split(boxes, [self.box_capacity], 1),
+            *np.split(labels, [self.box_capacity], 1),
             draw_moves(self.settings, self.seed, positions).numpy(),
             shuffler.permutation(points.shape[1]),
-            np.array([left_out]),
         )
-        return Draws(*(torch.from_numpy(np.ascontiguousarray(array)) for array in arrays))
+        noise = draw_noise(self.settings, self.seed, positions, boxes.shape[1])
+        return Draws(*(torch.from_numpy(np.ascontiguousarray(array)) for array in arrays), noise)
 
-    def _draw_objects(self, position: int, own_labels: np.ndarray) -> np.ndarray:
-        """Objects that would bring each class up to its count."""
+    def _draw_objects(self, position: int, own: np.ndarray) -> np.ndarray:
+        """Objects that would bring each class of a frame's own up to its count."""
+        own_labels = self.objects.labels[own]
         return np.concatenate(
             [
                 pool.take(position * count, min(count - (own_labels == c).sum(), len(pool.items)))
                 for c, (pool, count) in enumerate(zip(self.pools, self.counts))
             ]
         )
-
-    def _that_fit(self, drawn: np.ndarray) -> np.ndarray:
-        """The objects, less the largest if their points overflow."""
-        by_size = self.sizes[drawn].argsort(kind="stable")
-        return drawn[np.sort(by_size[self.sizes[drawn[by_size]].cumsum() <= self.paste_room])]
 
 
 def _lower_onto(
@@ -144,8 +142,3 @@ def _list_objects(
         frames, clouds = np.full(len(rows), frame), store.scans[frame] + 1 + rows
         parts.append((frames, clouds, record["boxes"][rows], labels, clear[rows]))
     return _Objects(*map(np.concatenate, zip(*parts)))
-
-
-def _round_up(value: float, multiple: int) -> int:
-    """Round sizes let similar data sets share a compiled step."""
-    return max(math.ceil(value / multiple), 1) * multiple

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Union
 
@@ -14,8 +15,8 @@ from dw2d3d.data.augment import augment
 from dw2d3d.data.camera_batches import CameraBatches, CameraDraws, CameraInputs
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.dataset import Dataset, Record
-from dw2d3d.data.image_batches import ImageBatches, ImageInputs
-from dw2d3d.data.object_noise import ObjectNoise
+from dw2d3d.data.image_batches import ImageBatches, ImageInputs, PaddedImageBatches
+from dw2d3d.data.object_noise import has_object_noise
 from dw2d3d.data.room_batches import RoomBatches, RoomInputs
 from dw2d3d.data.scan_inputs import ScanInputs
 from dw2d3d.data.scene_batches import SceneBatches
@@ -25,16 +26,17 @@ from dw2d3d.evaluation.indoor import IndoorEvaluator
 from dw2d3d.evaluation.voc import VocEvaluator
 from dw2d3d.modeling.build import detector_class
 from dw2d3d.modeling.detector_3d import Detector3D
+from dw2d3d.modeling.image.padded import padded_losses, takes_padded_batches
 from dw2d3d.structures import Scenes
+from dw2d3d.structures.cameras import PAD_MULTIPLE
 from dw2d3d.structures.classes import per_class
+from dw2d3d.structures.images import ImageBatch
 from dw2d3d.structures.rooms import Rooms
 
-Logged = dict[str, Union[Tensor, float]]
+Logged = Mapping[str, Union[Tensor, float]]
 
 
 class Images:
-    fixed_shapes = False
-    tensor_batches = False  # Detectron2's models move their own inputs
     test_batch_size = 1  # padding to a neighbour's size would change an image's detections
 
     def __init__(self, cfg: CfgNode) -> None:
@@ -43,8 +45,22 @@ class Images:
     def load(self, name: str) -> Dataset:
         return load_dataset(name)
 
-    def training_batches(self, records: list[Record]) -> ImageBatches:
+    def training_batches(self, records: list[Record], model: Any = None) -> ImageBatches:
+        """Padded ones if the model takes them, and otherwise Detectron2's lists of dicts."""
+        if self.pads_batches(model):
+            return PaddedImageBatches(self.cfg, records, self.image_multiple(model))
         return ImageBatches(self.cfg, records)
+
+    def pads_batches(self, model: Any) -> bool:
+        return takes_padded_batches(model)
+
+    def image_multiple(self, model: Any) -> int:
+        """What the sides of a batch's images are a multiple of; 0 if they never change."""
+        return max(model.backbone.size_divisibility, 1)
+
+    def prepare(self, model: Any, batch: Any) -> Any:
+        """The loader's batch, still on the host, with all that `losses` needs."""
+        return batch
 
     def test_inputs(self, records: list[Record]) -> ImageInputs:
         return ImageInputs(self.cfg, records)
@@ -56,23 +72,36 @@ class Images:
         return CocoEvaluator(dataset.records, classes, dataset.class_ids, folder, sigmas)
 
     @staticmethod
-    def losses(model: Any, batch: list[Record]) -> tuple[dict[str, Tensor], Logged]:
+    def losses(model: Any, batch: ImageBatch | list[Record]) -> tuple[dict[str, Tensor], Logged]:
+        if isinstance(batch, ImageBatch):
+            return padded_losses(model, batch)
         with _Collector() as collector:
             return model(batch), collector.scalars
 
 
-class PointClouds:
-    tensor_batches = True
+class _Scans:
+    """What the 3D domains share. `Images` says what each method is for."""
+
     test_batch_size = 4
 
     def __init__(self, cfg: CfgNode, detector: type[Detector3D]) -> None:
-        self.cfg, self.sensors, self.noise = cfg, detector.sensors, _object_noise(cfg)
-        self.fixed_shapes = detector.fixed_shapes and not self.noise
+        self.cfg, self.sensors = cfg, detector.sensors
 
+    def pads_batches(self, model: Any) -> bool:
+        return True
+
+    def image_multiple(self, model: Any) -> int:
+        return 0
+
+    def prepare(self, model: Any, batch: Any) -> Any:
+        return model.prepare(batch)
+
+
+class PointClouds(_Scans):
     def load(self, name: str) -> Dataset:
         return load_dataset(name, self.sensors, self.cfg.INPUT.LIDAR.COLUMNS)
 
-    def training_batches(self, records: list[Record]) -> Any:
+    def training_batches(self, records: list[Record], model: Any = None) -> Any:
         return SceneBatches(self.cfg, records)
 
     def test_inputs(self, records: list[Record]) -> ScanInputs:
@@ -92,7 +121,7 @@ class PointClouds:
         return losses, {**statistics, **counts}
 
     def scenes(self, batch: Any) -> tuple[Scenes, dict[str, Tensor]]:
-        return augment(batch, self.noise)
+        return augment(batch)
 
 
 class CameraScenes(PointClouds):
@@ -100,30 +129,31 @@ class CameraScenes(PointClouds):
 
     test_batch_size = Images.test_batch_size
 
-    def training_batches(self, records: list[Record]) -> CameraBatches:
+    def training_batches(self, records: list[Record], model: Any = None) -> CameraBatches:
         _refuse_changing_objects(self.cfg, "a detector whose image would not show the change")
         return CameraBatches(self.cfg, records)
+
+    def image_multiple(self, model: Any) -> int:
+        return PAD_MULTIPLE
 
     def test_inputs(self, records: list[Record]) -> CameraInputs:
         return CameraInputs(self.cfg, records)
 
     def scenes(self, batch: CameraDraws) -> tuple[Scenes, dict[str, Tensor]]:
-        return augment(batch.draws)[0]._replace(cameras=batch.cameras), {}
+        return Scenes(*augment(batch.draws)[0][:4], batch.cameras), {}
 
 
-class Indoors:
+class Indoors(_Scans):
     """The points of a depth camera, and its image if the detector reads that."""
 
-    tensor_batches, fixed_shapes, test_batch_size = True, False, 4
-
     def __init__(self, cfg: CfgNode, detector: type[Detector3D]) -> None:
-        self.cfg, self.sensors = cfg, detector.sensors
+        super().__init__(cfg, detector)
         self.colours = cfg.INPUT.FORMAT if "camera" in self.sensors else None
 
     def load(self, name: str) -> Dataset:
         return load_dataset(name, self.sensors)
 
-    def training_batches(self, records: list[Record]) -> RoomBatches:
+    def training_batches(self, records: list[Record], model: Any = None) -> RoomBatches:
         _refuse_changing_objects(self.cfg, "an indoor detector")
         return RoomBatches(self.cfg, records, self.colours)
 
@@ -150,14 +180,10 @@ def domain_of(cfg: CfgNode) -> Domain:
     return (CameraScenes if "camera" in detector.sensors else PointClouds)(cfg, detector)
 
 
-def _object_noise(cfg: CfgNode) -> ObjectNoise | None:
-    noise = ObjectNoise(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD, cfg.INPUT.LIDAR.OBJECT_MAX_TURN)
-    return noise if any(noise.shift_std) or noise.max_turn else None
-
-
 def _refuse_changing_objects(cfg: CfgNode, detector: str) -> None:
     key = "INPUT.LIDAR.PASTE_COUNT"
-    if _object_noise(cfg) or any(per_class(cfg.INPUT.LIDAR.PASTE_COUNT, cfg.DATASETS.CLASSES, key)):
+    counts = per_class(cfg.INPUT.LIDAR.PASTE_COUNT, cfg.DATASETS.CLASSES, key)
+    if has_object_noise(cfg.INPUT.LIDAR) or any(counts):
         raise UserError(f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for {detector}")
 
 
@@ -166,7 +192,7 @@ class _Collector(EventStorage):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scalars: Logged = {}
+        self.scalars: dict[str, Tensor | float] = {}
 
     def put_scalar(self, name: str, value: Tensor | float, *args: Any, **kwargs: Any) -> None:
         self.scalars[self._current_prefix + name] = value

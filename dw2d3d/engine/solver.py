@@ -42,6 +42,10 @@ class Solver:
         self.optimizer: Any
         if solver.OPTIMIZER == "AdamW":
             self.optimizer = torch.optim.AdamW(groups, betas=solver.BETAS, fused=True)
+            # Made now and not at the first step, so that `state_tensors` is whole.
+            for parameter in self.parameters:
+                moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+                self.optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         else:
             self.optimizer = torch.optim.SGD(
                 groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True
@@ -83,6 +87,11 @@ class Solver:
         else:
             size = norm if clip.NORM_TYPE == 2 else self.gradients.norm(clip.NORM_TYPE)
             self.gradients.mul_((clip.CLIP_VALUE / (size + 1e-6)).clamp(max=1))
+
+    def state_tensors(self) -> list[Tensor]:
+        """All that an update changes."""
+        states = self.optimizer.state.values()
+        return [*self.parameters, *(tensor for state in states for tensor in state.values())]
 
     def state_dict(self) -> dict[int, Any]:
         """The moments alone. Rates follow from the config and the step."""

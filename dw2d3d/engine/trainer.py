@@ -5,9 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -25,12 +27,14 @@ from dw2d3d.data.loading import Loader
 from dw2d3d.data.order import seed_for
 from dw2d3d.engine import signals
 from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.compiled_step import BATCHES_TO_MEASURE, OVERFLOW, CompiledStep, build_step
 from dw2d3d.engine.domains import Domain
 from dw2d3d.engine.files import LATEST, write_results
 from dw2d3d.engine.metrics_log import metric_writers
 from dw2d3d.engine.processes import as_on_main, on_main
+from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.solver import Solver, rate_factor
-from dw2d3d.engine.step import Report, build_pass
+from dw2d3d.engine.step import Report
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -39,13 +43,15 @@ LOG_PERIOD = 20
 _ADVICE = "Earlier checkpoints are kept; try a lower SOLVER.BASE_LR."
 
 Results = dict[str, dict[str, float]]  # metrics by data set
+_Columns = dict[int, dict[str, list[float]]]  # by step and name, from each micro-batch
 
 
 class Trainer(TrainerBase):
     """Trains a model. Every random choice is a function of the seed, the step and the rank.
 
     Unlike Detectron2's own step, this one leaves losses on the device and reads them every 20
-    steps, and before a checkpoint or an evaluation.
+    steps, and before a checkpoint or an evaluation. Only then does it learn that a batch overflowed
+    the compiled step's capacities. It then repeats the steps since the last reading, eagerly.
     """
 
     def __init__(
@@ -58,12 +64,14 @@ class Trainer(TrainerBase):
     ) -> None:
         super().__init__()
         self.cfg, self.model, self.test = cfg, model.train(), test
-        self.pins = domain.tensor_batches and cfg.MODEL.DEVICE != "cpu"
-        self.batches = domain.training_batches(records)
+        self.pins = domain.pads_batches(model) and cfg.MODEL.DEVICE != "cpu"
+        self.batches = domain.training_batches(records, model)
         self.solver = Solver(cfg, model)
-        self.run_pass = build_pass(cfg, model, domain)
+        self.step = build_step(cfg, model, domain)
         self.weightings = [part for part in model.modules() if isinstance(part, Weighting)]
         self.unread: list[tuple[int, Report]] = []
+        self.upcoming: deque[Any] = deque()  # batches that were loaded early
+        self.snapshot: Snapshot | None = None  # of the state at the last reading
         self.results: Results | None = None
         self.folder = Path(cfg.OUTPUT_DIR)
 
@@ -79,7 +87,7 @@ class Trainer(TrainerBase):
             if not self.finished:
                 shares, workers = _shares(cfg.SOLVER, self.start_iter), cfg.DATALOADER.NUM_WORKERS
                 self.loader = iter(Loader(self.batches, shares, workers, self.pins))
-                precision = "bf16 mixed precision" if self.run_pass.bf16 else "float32"
+                precision = "bf16 mixed precision" if self.step.bf16 else "float32"
                 logger.info("Training in %s", precision)
                 self.last_read = time.perf_counter()
                 with closing(self.loader):  # which stops its workers
@@ -87,25 +95,39 @@ class Trainer(TrainerBase):
         assert self.results is not None
         return self.results
 
+    def before_step(self) -> None:
+        super().before_step()
+        if isinstance(self.step, CompiledStep) and self.step.wants_compiling:
+            self.upcoming.extend(islice(self.loader, BATCHES_TO_MEASURE - len(self.upcoming)))
+            self.step.compile(self.upcoming)
+            self.snapshot = Snapshot([*self.solver.state_tensors(), *self.model.buffers()])
+            self.last_read = time.perf_counter()
+
     def run_step(self) -> None:
+        self._update(self.iter, self.step, self._next_batch)
+
+    def _next_batch(self) -> Any:
+        return self.upcoming.popleft() if self.upcoming else next(self.loader)
+
+    def _update(self, step: int, run: Callable[[Any], Report], load: Callable[[], Any]) -> None:
         for weighting in self.weightings:
-            weighting.progress.fill_(self.iter / self.max_iter)
+            weighting.progress.fill_(step / self.max_iter)
         reports = []
         for part in range(self.cfg.SOLVER.ACCUMULATE):
             start = time.perf_counter()
-            batch = next(self.loader)
+            batch = load()
             waited = {"data_time": time.perf_counter() - start}
-            # Object noise, dropout and the sampling of RoIs draw from PyTorch's generator.
-            torch.manual_seed(seed_for(self.cfg.SEED, "step", self.iter, part, comm.get_rank()))
+            # Dropout and the sampling of anchors and RoIs draw from PyTorch's generator.
+            torch.manual_seed(seed_for(self.cfg.SEED, "step", step, part, comm.get_rank()))
             try:
-                report = self.run_pass(batch)
+                report = run(batch)
             except FloatingPointError as error:  # Detectron2's RPN checks its own proposals
-                raise UserError(f"step {self.iter}: {error} {_ADVICE}") from None
+                raise UserError(f"step {step}: {error} {_ADVICE}") from None
             reports.append(report._replace(numbers={**report.numbers, **waited}))
         loss = torch.stack([report.values[0] for report in reports]).sum()
-        norm = self.solver.update(self.iter, loss)
+        norm = self.solver.update(step, loss)
         reports.append(Report(["grad_norm"], norm[None], {}))
-        self.unread += [(self.iter, report) for report in reports]
+        self.unread += [(step, report) for report in reports]
 
     def after_step(self) -> None:
         stops, evaluates = signals.waiting(), self._is_due(self.cfg.TEST.EVAL_PERIOD)
@@ -126,16 +148,39 @@ class Trainer(TrainerBase):
             logger.info("Stopped after step %d. --resume goes on from there.", self.iter + 1)
             raise
 
-    def _read_reports(self) -> None:
-        """Log the waiting steps, each averaged over its passes on all processes."""
+    def _gather_unread(self) -> _Columns:
         values = iter(torch.cat([report.values for _, report in self.unread]).tolist())
         rows = [(step, {**dict(zip(r.names, values)), **r.numbers}) for step, r in self.unread]
         self.unread = []
-        steps: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        steps: _Columns = defaultdict(lambda: defaultdict(list))
         for rows_of_process in comm.all_gather(rows):
             for step, row in rows_of_process:
                 for name, value in row.items():
                     steps[step][name].append(value)
+        return steps
+
+    def _repeat_eagerly(self, steps: list[int]) -> None:
+        """All processes do so together, whichever of them overflowed."""
+        assert isinstance(self.step, CompiledStep) and self.snapshot
+        logger.info(
+            "A batch overflowed the compiled step's capacities: repeating steps %d to %d eagerly",
+            steps[0],
+            steps[-1],
+        )
+        self.snapshot.restore()
+        batches = (self.batches[share] for share in _shares(self.cfg.SOLVER, steps[0]))
+        for step in steps:
+            self._update(step, self.step.measuring, partial(next, batches))
+        self.step.note_overflow()
+
+    def _read_reports(self) -> None:
+        """Log the waiting steps, each averaged over its micro-batches on all processes."""
+        steps = self._gather_unread()
+        if any(sum(columns.pop(OVERFLOW, [])) for columns in steps.values()):
+            self._repeat_eagerly(list(steps))
+            steps = self._gather_unread()
+        if self.snapshot:
+            self.snapshot.save()
         now = time.perf_counter()
         seconds, self.last_read = (now - self.last_read) / len(steps), now
         solver = self.cfg.SOLVER
@@ -234,7 +279,7 @@ def _check_finite(step: int, columns: dict[str, list[float]]) -> None:
 
 
 def _shares(solver: CfgNode, first_step: int) -> Iterator[range]:
-    """This process's share of the run's samples, as a range of positions for each pass."""
+    """This process's share of the run's samples, as a range of positions for each micro-batch."""
     batch, processes = solver.IMS_PER_BATCH, comm.get_world_size()
     size = batch // (solver.ACCUMULATE * processes)
     first = first_step * batch + comm.get_rank() * size

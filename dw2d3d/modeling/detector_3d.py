@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from detectron2.structures import Instances
-from torch import Tensor, nn
+from torch import nn
 
 from dw2d3d.modeling.detections import Detections
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.structures import Boxes3D
-
-Scalars = dict[str, Tensor]
 
 
 class Detector3D(nn.Module):
@@ -18,16 +17,18 @@ class Detector3D(nn.Module):
 
     Attributes:
         sensors: what it reads, of "lidar", "depth" and "camera".
-        fixed_shapes: whether `losses` keeps to the shapes of its input, and so can be captured.
         image_parts: the modules that it takes from a Faster R-CNN, under their names there.
     """
 
     sensors: tuple[str, ...]
-    fixed_shapes = False
     image_parts: tuple[str, ...] = ()
 
+    def prepare(self, batch: Any) -> Any:
+        """A training batch on the host, with anything added that no compiled graph could make."""
+        return batch
+
     def losses(self, batch: Any) -> tuple[Scalars, Scalars]:
-        """Scalar losses, and scalar statistics to log."""
+        """Scalar losses, and scalar statistics to log. It is compiled: see `ops.fixed_shapes`."""
         raise NotImplementedError
 
     def detect(self, batch: Any) -> list[Detections]:

@@ -8,6 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+Scalars = dict[str, Tensor]  # losses or statistics, by name
+
+
+def rows_at(predictions: Tensor, index: Tensor) -> Tensor:
+    """(B, A, C) predictions, (N,) places among all B · A → (N, C), in float32."""
+    return predictions.flatten(0, 1).index_select(0, index).float()
+
 
 @dataclass(frozen=True)
 class FocalLoss:

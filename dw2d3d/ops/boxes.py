@@ -7,6 +7,8 @@ import math
 import torch
 from torch import Tensor
 
+from dw2d3d.ops.fixed_shapes import has_fixed_shapes
+
 _PAIRS_IN_CACHE = 2**17
 
 
@@ -53,10 +55,21 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
         in_footprint = (along.abs() <= length / 2) & (across.abs() <= width / 2)
         return in_footprint & ((pz - z).abs() <= height / 2)
 
-    if not points.is_cpu:
+    if not points.is_cpu or has_fixed_shapes():
         return inside(boxes)
     parts = boxes.split(max(_PAIRS_IN_CACHE // max(px.numel(), 1), 1), -2)
     return torch.cat([inside(part) for part in parts], -2)
+
+
+def first_box_holding(points: Tensor, boxes: Tensor) -> Tensor:
+    """(..., P, 3 or more) points, (..., M, 7) boxes → (..., P) box numbers, or −1 for none."""
+    count = boxes.shape[-2]
+    if not count:
+        return torch.full_like(points[..., 0], -1, dtype=torch.long)
+    dtype = torch.uint8 if count < 256 else torch.int32  # the table is large
+    countdown = torch.arange(count, 0, -1, device=boxes.device).to(dtype)[:, None]
+    first = count - (points_in_boxes(points, boxes) * countdown).amax(-2).long()
+    return first.where(first < count, -1)
 
 
 def is_proper(boxes: Tensor) -> Tensor:

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dw2d3d.ops.fixed_shapes import has_fixed_shapes
+
 
 def conv2d(images: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
     """`F.conv2d`."""
-    if images.is_cpu and weight.shape[2:] == (1, 1) and not _is_exporting():
+    if images.is_cpu and weight.shape[2:] == (1, 1) and not (has_fixed_shapes() or _is_exporting()):
         options["dilation"] = 2  # which changes nothing but the route
     return F.conv2d(images, weight, bias, **options)
 

@@ -50,7 +50,7 @@ def rotated_nms(
 
 def _one_by_one(ranked: Tensor, kind: Tensor, iou_threshold: float, iou: Iou) -> Tensor:
     """(K,) the ranks that are kept, by a loop in Numba."""
-    from dw2d3d.ops.nms_kernel import greedy  # Numba is slow to import
+    from dw2d3d.ops.kernels.numba_nms import greedy  # Numba is slow to import
 
     arrays = (x.contiguous().numpy() for x in (ranked.double(), is_proper(ranked), kind.long()))
     return torch.from_numpy(greedy(*arrays, float(iou_threshold), iou is paired_iou_3d))

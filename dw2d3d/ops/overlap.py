@@ -1,6 +1,6 @@
 """The exact IoU of two rotated boxes, with no sorting and no branches.
 
-Everything here works element by element, so `nms_kernel` compiles the same code for single numbers.
+Everything here works element by element, so `numba_nms` compiles the same code for single numbers.
 It lists the tensor operations that may be used.
 """
 

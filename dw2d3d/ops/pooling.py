@@ -1,4 +1,7 @@
-"""Pooling (P, C) rows of features by their (P,) groups, which are below `count`."""
+"""Pooling (P, C) rows of features by their (P,) groups, which are below `count`.
+
+Rows outside the (P,) mask `valid` play no part.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
-def mean_rows(features: Tensor, groups: Tensor, count: int) -> Tensor:
+def mean_rows(features: Tensor, groups: Tensor, count: int, valid: Tensor | None = None) -> Tensor:
     """(count, C): each group's mean, or 0 if it is empty."""
-    pooled = features.new_zeros(count, features.shape[1])
-    index = groups[:, None].expand_as(features)
-    return pooled.scatter_reduce(0, index, features, "mean", include_self=False)
+    counted = _without_padding(F.pad(features, (0, 1), value=1.0), valid)
+    sums = counted.new_zeros(count, counted.shape[1]).index_add(0, groups, counted)
+    return sums[:, :-1] / sums[:, -1:].clamp(min=1)
 
 
-def max_rows(features: Tensor, groups: Tensor, count: int) -> Tensor:
+def max_rows(features: Tensor, groups: Tensor, count: int, valid: Tensor | None = None) -> Tensor:
     """(count, C): each group's maximum, or 0 if that is larger, as after a ReLU."""
+    features = _without_padding(features, valid)
     learns_on_cpu = features.is_cpu and features.requires_grad
     return (_Maximum.apply if learns_on_cpu else _maximum)(features, groups, count)
+
+
+def _without_padding(features: Tensor, valid: Tensor | None) -> Tensor:
+    return features if valid is None else features.where(valid[:, None], 0.0)
 
 
 def _maximum(features: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -36,7 +45,6 @@ class _Maximum(torch.autograd.Function):
         return pooled
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         features, groups, pooled = ctx.saved_tensors
         wins = pooled.index_select(0, groups).eq_(features)

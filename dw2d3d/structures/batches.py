@@ -1,13 +1,31 @@
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+
+
+def map_tensors(function: Callable[[Tensor], Any], batch: Any) -> Any:
+    """A batch of nested named tuples, with the function applied to its tensors."""
+    if isinstance(batch, tuple):
+        return type(batch)(*[map_tensors(function, part) for part in batch])
+    return function(batch) if isinstance(batch, Tensor) else batch
+
+
+def tensors_of(batch: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, batch)
+    return tensors
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """A batch of tensors and None, in named tuples and lists, with its tensors on the device."""
-    if batch is None or isinstance(batch, torch.Tensor):
-        return batch if batch is None else batch.to(device, non_blocking=device.type != "cpu")
-    parts = [to_device(part, device) for part in batch]
-    return type(batch)(*parts) if isinstance(batch, tuple) else parts
+    """Detectron2's list of dicts stays where it is, since its models move their own inputs."""
+    return map_tensors(lambda x: x.to(device, non_blocking=device.type != "cpu"), batch)
+
+
+def round_up(value: float, multiple: int) -> int:
+    """A capacity of at least one `multiple`. Round ones let similar runs share a compiled step."""
+    return max(math.ceil(value / multiple), 1) * multiple

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_PAD_MULTIPLE = 32  # the stride of a ResNet's last stage
+from dw2d3d.structures.images import pad_images
+
+PAD_MULTIPLE = 32  # the stride of a ResNet's last stage
 
 
 class Cameras(NamedTuple):
@@ -17,14 +19,11 @@ class Cameras(NamedTuple):
     projections: Tensor  # (B, 3, 4)
 
     @classmethod
-    def stack(cls, frames: Sequence[Mapping[str, Any]]) -> Cameras:
-        """From each frame's (3, H, W) "image" and (3, 4) "projection"."""
-        sizes = torch.tensor([frame["image"].shape[1:] for frame in frames])
-        height, width = (-(-sizes.amax(0) // _PAD_MULTIPLE) * _PAD_MULTIPLE).tolist()
-        images = frames[0]["image"].new_zeros(len(frames), height, width, 3).permute(0, 3, 1, 2)
-        for padded, frame, (rows, columns) in zip(images, frames, sizes.tolist()):
-            padded[:, :rows, :columns] = frame["image"]
-        return cls(images, sizes, torch.stack([frame["projection"] for frame in frames]).float())
+    def stack(cls, frames: Sequence[Mapping[str, Any]], least: Sequence[int] = (0, 0)) -> Cameras:
+        """From each frame's (3, H, W) "image" and (3, 4) "projection"; no smaller than `least`."""
+        images = [frame["image"] for frame in frames]
+        padded, sizes = pad_images(images, PAD_MULTIPLE, least, torch.channels_last)
+        return cls(padded, sizes, torch.stack([frame["projection"] for frame in frames]).float())
 
     def project(self, points: Tensor) -> Tensor:
         """(B or 1, P, 3) points → (B, P, 3) homogeneous pixels: u · depth, v · depth, depth."""

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
-from dw2d3d.ops.point_sampling import Pyramid, PyramidShape
 from dw2d3d.structures.cameras import Cameras
 
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
+
+class Boxes2D(NamedTuple):
+    """K ≥ 3 detections in each of B images."""
+
+    corners: Tensor  # (B, K, 4) x1, y1, x2, y2
+    scores: Tensor  # (B, K, C) a box's score in its class's column; all 0 on padding
 
 
 class Rooms(NamedTuple):
     """B clouds of P points each, and their objects."""
 
     points: Tensor  # (B, P, 3)
-    pyramid: Pyramid
     boxes: Tensor  # (B, M, 7)
     labels: Tensor  # (B, M) classes; −1 on padding
     cameras: Cameras | None = None
     frames: Tensor | None = None  # (B,) numbers in the training set
-
-
-def pyramid_shape(pointnet: CfgNode) -> PyramidShape:
-    """The shape that MODEL.POINTNET asks for."""
-    steps_back = len(pointnet.UP_WIDTHS)
-    return PyramidShape(pointnet.CENTRES, pointnet.RADII, pointnet.NEIGHBOURS, steps_back)
+    boxes_2d: Boxes2D | None = None  # which the detector adds

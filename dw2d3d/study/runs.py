@@ -23,7 +23,7 @@ FORMAT = 1  # of plan.json, outcome.json and report.json
 
 # These do not change what a run learns.
 _FREE = (
-    *("OUTPUT_DIR", "MODEL.DEVICE", "DATALOADER.NUM_WORKERS"),
+    *("OUTPUT_DIR", "MODEL.DEVICE", "DATALOADER.NUM_WORKERS", "SOLVER.COMPILE"),
     *("SOLVER.CHECKPOINT_PERIOD", "TEST.EVAL_PERIOD"),
 )
 

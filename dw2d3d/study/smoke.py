@@ -57,7 +57,6 @@ class _Shrinker:
             _fit_classes(cfg, classes)
         cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (f"{data}:train",), (f"{data}:val",)
         cfg.SOLVER.update(MAX_ITER=_STEPS, IMS_PER_BATCH=_BATCH, ACCUMULATE=1, COMPILE=False)
-        cfg.SOLVER.COMPILE_NETWORKS = False
         cfg.DATALOADER.NUM_WORKERS = 0
 
     def _generate(self, indoors: bool) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dw2d3d.structures import Cameras
+from dw2d3d.structures.images import normalize_images
 
 _NEAREST_DEPTH = 1e-3
 _OUTSIDE = 9.0  # where −1 and 1 are the image's edges
@@ -26,13 +27,7 @@ class Normalizer(nn.Module):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def forward(self, cameras: Cameras) -> Tensor:
-        rows, columns = (
-            torch.arange(length, device=self.mean.device) < cameras.sizes[:, axis, None]
-            for axis, length in enumerate(cameras.images.shape[2:])
-        )
-        real = (rows[:, :, None] & columns[:, None])[:, None]
-        images = (cameras.images - self.mean) / self.std * real
-        return images.contiguous(memory_format=torch.channels_last)
+        return normalize_images(cameras.images, cameras.sizes, self.mean, self.std)
 
 
 def locate(points: Tensor, cameras: Cameras, *, also_behind: bool = False) -> Tensor:

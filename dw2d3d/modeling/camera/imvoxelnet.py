@@ -10,11 +10,11 @@ from torch import Tensor
 
 from dw2d3d.modeling.camera.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.camera.volume_network import VolumeNetwork
-from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.detector import AnchorDetector
 from dw2d3d.modeling.lidar.from_config import build_anchor_head, build_grid
 from dw2d3d.modeling.lidar.layers import compute_dtype
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Scenes
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from dw2d3d.modeling.camera.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.lidar.from_config import build_sparse_parts
-from dw2d3d.modeling.lidar.layers import RowNorm, linear_layer
+from dw2d3d.modeling.lidar.layers import RowLayers, RowNorm, linear_layer
 from dw2d3d.modeling.lidar.second import SECOND
-from dw2d3d.modeling.lidar.voxel_points import describe_points
-from dw2d3d.ops import Voxels, max_rows
+from dw2d3d.modeling.lidar.voxel_points import Occupied, describe_points
+from dw2d3d.ops import max_rows
 from dw2d3d.structures import Scenes
 
 
@@ -39,8 +39,8 @@ class MVXNet(SECOND):
             {name: nn.Conv2d(level.channels, fused, 3, padding=1) for name, level in levels.items()}
         )
         self.point_in, self.point_out = linear_layer(10, width), linear_layer(2 * width, width)
-        self.from_image = nn.Sequential(nn.Linear(len(levels) * fused, fused), RowNorm(fused))
-        self.from_point = nn.Sequential(nn.Linear(width, fused), RowNorm(fused))
+        self.from_image = RowLayers(nn.Linear(len(levels) * fused, fused), RowNorm(fused))
+        self.from_point = RowLayers(nn.Linear(width, fused), RowNorm(fused))
         for layer in (*self.laterals.values(), self.from_image[0], self.from_point[0]):
             nn.init.xavier_uniform_(layer.get_parameter("weight"))
 
@@ -54,17 +54,19 @@ class MVXNet(SECOND):
             "width": width,
         }
 
-    def voxel_features(self, scenes: Scenes, voxels: Voxels, site: Tensor, count: int) -> Tensor:
+    def voxel_features(self, scenes: Scenes, occupied: Occupied) -> Tensor:
+        voxels, count = occupied.voxels, len(occupied.sites)
+        (index, valid), site = occupied.kept_points()
         # Float32: bf16 would round a point 64 m away to half a metre.
         with torch.autocast(site.device.type, enabled=False):
-            own = self.point_in(describe_points(voxels, self.grid)[voxels.kept])
-        shared = max_rows(own, site, count).index_select(0, site)
-        own = self.point_out(torch.cat([own, shared], 1))
+            own = self.point_in(describe_points(voxels, self.grid).flatten(0, 1)[index], valid)
+        shared = max_rows(own, site, count, valid).index_select(0, site)
+        own = self.point_out(torch.cat([own, shared], 1), valid)
 
         assert scenes.cameras is not None
         levels = self.backbone(self.normalizer(scenes.cameras))
         places = locate(voxels.points[..., :3], scenes.cameras)
         seen = [sample(conv(levels[k]), places, "bilinear") for k, conv in self.laterals.items()]
-        behind = torch.cat(seen, 1).transpose(1, 2)[voxels.kept]
-        fused = (self.from_image(behind) + self.from_point(own)).relu()
-        return max_rows(fused, site, count)
+        behind = torch.cat(seen, 1).transpose(1, 2).flatten(0, 1).index_select(0, index)
+        fused = (self.from_image(behind, valid) + self.from_point(own, valid)).relu()
+        return max_rows(fused, site, count, valid)

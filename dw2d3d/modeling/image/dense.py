@@ -9,28 +9,47 @@ from typing import Any, NamedTuple
 import torch
 from detectron2.config import configurable
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.modeling.image.matching import BACKGROUND, IGNORED, by_anchor, grid_anchors
 from dw2d3d.modeling.image.regression import regress
-from dw2d3d.modeling.losses import FocalLoss
+from dw2d3d.modeling.losses import FocalLoss, Scalars, rows_at
+from dw2d3d.ops.fixed_shapes import select
+from dw2d3d.structures.images import GroundTruth2D, ImageBatch, normalize_images
 
 
 class Matches(NamedTuple):
-    """The N positives among the R anchors of B images."""
+    """The N positives among the A anchors of B images."""
 
-    where: tuple[Tensor, Tensor]  # (N,) images and (N,) anchors
+    places: Tensor  # (N,) among all B · A
+    valid: Tensor  # (N,) False on padding
     anchors: Tensor  # (N, 4)
-    boxes: Tensor  # (N, 4) true boxes
+    boxes: Tensor  # (N, 4) ground truth; the anchor itself on padding
     labels: Tensor  # (N,)
-    objects: Tensor  # (N,) rows of the batch's true boxes
-    is_background: Tensor  # (B, R)
+    objects: Tensor  # (N,) the number of that box in the batch
+    is_background: Tensor  # (B, A)
+
+    @classmethod
+    def of(cls, owners: Tensor, levels: list[Tensor], truth: GroundTruth2D) -> Matches:
+        """From the (B, A) owners of each level's anchors."""
+        positives, count = select(owners >= 0, headroom=4), owners.shape[1]
+        places, valid = positives.index, positives.mask()
+        objects = places // count * truth.labels.shape[1] + owners.flatten()[places].clamp(min=0)
+        anchors = torch.cat(levels)[places % count]
+        boxes = truth.boxes.flatten(0, 1)[objects].where(valid[:, None], anchors)
+        labels = truth.labels.flatten()[objects].clamp(min=0)
+        return cls(places, valid, anchors, boxes, labels, objects, owners == BACKGROUND)
+
+    def own(self, levels: list[Tensor], width: int) -> Tensor:
+        """The positives' (N, width) of each level's (B, A · width, H, W) predictions."""
+        return rows_at(torch.cat(by_anchor(levels, width), 1), self.places)
 
 
 class WeightedDenseDetector(DenseDetector):
-    """Stands before a stock dense detector among the bases, and uses its matching rule."""
+    """Stands before a stock dense detector among the bases, and keeps its matching rule."""
 
     initial_normalizer: float
     loss_normalizer: Tensor
@@ -43,60 +62,88 @@ class WeightedDenseDetector(DenseDetector):
         normalizer = torch.tensor(self.initial_normalizer)
         self.register_buffer("loss_normalizer", normalizer, persistent=False)
 
-    def flatten(self, predictions: list[list[Tensor]], widths: list[int]) -> list[Tensor]:
-        """Each prediction's levels as one float32 (B, R, width) tensor."""
-        levels = self._transpose_dense_predictions(predictions, widths)
-        return [torch.cat(per_level, 1).float() for per_level in levels]
+    def is_stock(self) -> bool:
+        """Whether no subclass or part of a user's changes the anchors or the matching."""
+        raise NotImplementedError
 
-    @torch.no_grad()
-    def match(self, features: list[Tensor], targets: list[Instances]) -> Matches:
-        levels = self.anchor_generator(features)
-        anchors = Boxes.cat(levels).tensor
-        background = self.num_classes
-        codes = anchors.new_full((len(targets), len(anchors)), background, dtype=torch.long)
-        # The stock rule hands out classes. Giving each object a class of its own, past the
-        # background's, makes it tell which object it matched.
-        first = background + 1
-        for image, target in enumerate(targets):
-            if len(target):  # FCOS's rule fails on an empty image in Detectron2 0.6
-                own = torch.arange(first, first + len(target), device=anchors.device)
-                numbered = Instances(target.image_size, gt_boxes=target.gt_boxes, gt_classes=own)
-                codes[image] = self.label_anchors(levels, [numbered])[0][0]
-                first += len(target)
-        index = (codes > background).nonzero(as_tuple=True)
-        objects = codes[index] - (background + 1)
-        return Matches(
-            index,
-            anchors[index[1]],
-            torch.cat([target.gt_boxes.tensor for target in targets])[objects],
-            torch.cat([target.gt_classes for target in targets])[objects],
-            objects,
-            codes == background,
-        )
+    def assign(self, levels: list[Tensor], truth: GroundTruth2D) -> Tensor:
+        """The (B, A) owners of each level's anchors."""
+        raise NotImplementedError
+
+    def weighted_losses(self, predictions: Any, matches: Matches) -> tuple[Scalars, Scalars]:
+        """Losses and statistics of the head's outputs."""
+        raise NotImplementedError
+
+    def padded_losses(self, batch: ImageBatch) -> tuple[Scalars, Scalars]:
+        """Losses and statistics, by a route that can be compiled. The model must be stock."""
+        maps = self.backbone(normalize_images(*batch[:2], self.pixel_mean, self.pixel_std))
+        features = [maps[name] for name in self.head_in_features]
+        return self.weighted_losses(self.head(features), self._match(features, batch.truth))
+
+    def forward_training(
+        self,
+        images: ImageList,
+        features: list[Tensor],
+        predictions: list[list[Tensor]],
+        gt_instances: list[Instances],
+    ) -> Scalars:
+        """Where Detectron2's call with a list of dicts arrives."""
+        truth = GroundTruth2D.stack(gt_instances)
+        if self.is_stock():
+            matches = self._match(features, truth)
+        else:
+            levels = self.anchor_generator(features)
+            owners = torch.stack([self._labelled_owners(levels, each) for each in gt_instances])
+            matches = Matches.of(owners, [level.tensor for level in levels], truth)
+        losses, statistics = self.weighted_losses(predictions, matches)
+        get_event_storage().put_scalars(**statistics)
+        return losses
+
+    def _match(self, features: list[Tensor], truth: GroundTruth2D) -> Matches:
+        levels = grid_anchors(self.anchor_generator, features)
+        return Matches.of(self.assign(levels, truth), levels, truth)
+
+    def _labelled_owners(self, levels: list[Boxes], target: Instances) -> Tensor:
+        """One image's (A,) owners by `label_anchors`, which a subclass may override.
+
+        That hands out classes. Giving each object a class of its own, past the background's, makes
+        it tell which object it matched.
+        """
+        if not len(target):  # FCOS's rule fails on an empty image in Detectron2 0.6
+            return torch.full((sum(map(len, levels)),), BACKGROUND, device=self.device)
+        first = self.num_classes + 1
+        own = torch.arange(first, first + len(target), device=self.device)
+        numbered = Instances(target.image_size, gt_boxes=target.gt_boxes, gt_classes=own)
+        return (self.label_anchors(levels, [numbered])[0][0] - first).clamp(min=IGNORED)
 
     def class_and_box_losses(
-        self, logits: Tensor, deltas: Tensor, matches: Matches, loss_type: str, beta: float = 0.0
-    ) -> tuple[Tensor, Tensor]:
-        """Both weighted losses, from (B, R, C) logits and (B, R, 4) deltas."""
-        count = len(matches.labels)
-        self.loss_normalizer = 0.9 * self.loss_normalizer + 0.1 * max(count, 1)
+        self,
+        logits: list[Tensor],
+        deltas: list[Tensor],
+        matches: Matches,
+        loss_type: str,
+        beta: float = 0.0,
+    ) -> tuple[Scalars, Scalars]:
+        """The weighted "class" and "box" losses of each level's outputs, and statistics."""
+        count = matches.valid.sum()
+        normalizer = 0.9 * self.loss_normalizer + 0.1 * count.clamp(min=1)
+        self.loss_normalizer.copy_(normalizer)  # in place, so that a compiled step moves it too
         focal = FocalLoss(self.focal_loss_alpha, self.focal_loss_gamma)
-        own_logits, own_deltas = logits[matches.where], deltas[matches.where]
+        all_logits = torch.cat(by_anchor(logits, self.num_classes), 1)
+        own_logits, own_deltas = rows_at(all_logits, matches.places), matches.own(deltas, 4)
         box_losses, ious = regress(
             self.box2box_transform, own_deltas, matches.anchors, matches.boxes, loss_type, beta
         )
-        valid = torch.ones_like(ious, dtype=torch.bool)
         class_losses = focal.of_positives(own_logits, matches.labels)
-        background = focal.of_background(logits, matches.is_background)
+        background = focal.of_background(all_logits.float(), matches.is_background)
         losses, statistics = self.weighting(
-            Positives(own_logits.sigmoid(), matches.labels, ious, matches.objects, valid),
+            Positives(own_logits.sigmoid(), matches.labels, ious, matches.objects, matches.valid),
             {
-                "class": Term("class", class_losses, self.loss_normalizer, background),
-                "box": Term("box", box_losses, self.loss_normalizer),
+                "class": Term("class", class_losses, normalizer, background),
+                "box": Term("box", box_losses, normalizer),
             },
         )
-        get_event_storage().put_scalars(num_pos_anchors=count / len(logits), **statistics)
-        return losses["class"], losses["box"]
+        return losses, {"num_pos_anchors": count / len(all_logits), **statistics}
 
 
 def head_norm(name: str) -> str | Callable[[int], nn.Module]:

@@ -2,15 +2,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_backbone
 from detectron2.modeling.meta_arch.fcos import FCOS, FCOSHead
-from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
+from dw2d3d.modeling.image.dense import Matches, WeightedDenseDetector, head_norm
+from dw2d3d.modeling.image.matching import BACKGROUND, best_boxes
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.structures.images import GroundTruth2D
+
+_LARGEST_AREA = 1e8
 
 
 @META_ARCH_REGISTRY.register()
@@ -45,24 +50,40 @@ class DWFCOS(WeightedDenseDetector, FCOS):
             "weighting": build_weighting(cfg),
         }
 
-    def forward_training(
-        self,
-        images: ImageList,
-        features: list[Tensor],
-        predictions: list[list[Tensor]],
-        gt_instances: list[Instances],
-    ) -> dict[str, Tensor]:
-        logits, deltas, centerness = self.flatten(predictions, [self.num_classes, 4, 1])
-        matches = self.match(features, gt_instances)
-        class_loss, box_loss = self.class_and_box_losses(logits, deltas, matches, "giou")
+    def is_stock(self) -> bool:
+        return type(self) is DWFCOS
+
+    def assign(self, levels: list[Tensor], truth: GroundTruth2D) -> Tensor:
+        """A location takes the smallest box that it is near the centre of, and is the level for."""
+        anchors = torch.cat(levels)
+        x, y = (anchors[:, :2] + anchors[:, 2:]).T / 2
+        stride = anchors[:, 2] - anchors[:, 0]
+        number, radius = torch.arange(len(x), device=x.device), self.center_sampling_radius * stride
+        least = torch.where(number < len(levels[0]), 0, 4 * stride)
+        most = torch.where(number < len(x) - len(levels[-1]), 8 * stride, torch.inf)
+
+        def quality(boxes: Tensor, _: Tensor) -> Tensor:
+            left, top, right, bottom = boxes.unbind(3)
+            off_centre = (x - (left + right) / 2).abs().maximum((y - (top + bottom) / 2).abs())
+            nearest = (x - left).minimum(right - x).minimum((y - top).minimum(bottom - y))
+            farthest = (x - left).maximum(right - x).maximum((y - top).maximum(bottom - y))
+            fits = (off_centre < radius) & (nearest > 0) & (farthest > least) & (farthest < most)
+            return fits * (_LARGEST_AREA - (right - left) * (bottom - top))
+
+        best = best_boxes(quality, anchors[None], truth)
+        return best.box.where(best.quality > 0, BACKGROUND)
+
+    def weighted_losses(self, predictions: Any, matches: Matches) -> tuple[Scalars, Scalars]:
+        logits, deltas, centerness = predictions
+        losses, statistics = self.class_and_box_losses(logits, deltas, matches, "giou")
         # Distances to the (near, far) sides, along (x, y).
         sides = self.box2box_transform.get_deltas(matches.anchors, matches.boxes).view(-1, 2, 2)
         wanted = (sides.amin(1) / sides.amax(1)).prod(1).sqrt()
         centerness_loss = F.binary_cross_entropy_with_logits(
-            centerness[matches.where][:, 0], wanted, reduction="sum"
+            matches.own(centerness, 1)[:, 0], wanted, matches.valid.float(), reduction="sum"
         )
         return {
-            "loss_fcos_cls": class_loss,
-            "loss_fcos_loc": box_loss,
-            "loss_fcos_ctr": centerness_loss / self.loss_normalizer,
-        }
+            "loss_fcos_cls": losses["class"],
+            "loss_fcos_loc": losses["box"],
+            "loss_fcos_ctr": centerness_loss / self.loss_normalizer.clone(),
+        }, statistics

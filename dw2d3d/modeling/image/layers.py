@@ -1,12 +1,13 @@
-"""Quicker forms of Detectron2's layers, with the same parameters and results."""
+"""Stand-ins for stock layers, with the same parameters, and in float32 the same results."""
 
 from __future__ import annotations
 
 import torch
-from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.layers import Conv2d, FrozenBatchNorm2d, ROIAlign
 from torch import Tensor, nn
 
 from dw2d3d.ops.convolution import conv2d, fold_norm
+from dw2d3d.ops.fixed_shapes import has_fixed_shapes
 
 _VECTOR = 8  # channels
 
@@ -25,18 +26,45 @@ class FoldingConv2d(Conv2d):
         return images
 
 
-class NarrowGroupNorm(nn.GroupNorm):
-    """With few channels to a group, a CPU is five times slower on channels-last input."""
+class ChannelsLastGroupNorm(nn.GroupNorm):
+    """PyTorch's own is slow on channels-last input, in two ways."""
 
     def forward(self, images: Tensor) -> Tensor:
-        if not images.is_cpu or images.ndim != 4:
+        if images.ndim != 4:
             return super().forward(images)
-        return super().forward(images.contiguous()).contiguous(memory_format=torch.channels_last)
+        if has_fixed_shapes() and self.affine:  # a GPU's would copy it to channels first
+            return self._from_channel_moments(images.float())
+        if images.is_cpu and self.num_channels < _VECTOR * self.num_groups:  # five times slower
+            images = super().forward(images.contiguous())
+            return images.contiguous(memory_format=torch.channels_last)
+        return super().forward(images)
+
+    def _from_channel_moments(self, images: Tensor) -> Tensor:
+        def of_groups(values: Tensor) -> Tensor:
+            groups = values.mean((2, 3)).unflatten(1, (self.num_groups, -1))
+            return groups.mean(2, keepdim=True).expand_as(groups).flatten(1)
+
+        mean = of_groups(images)
+        variance = (of_groups(images.square()) - mean.square()).clamp(min=0)
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return images * scale[..., None, None] + (self.bias - mean * scale)[..., None, None]
+
+
+class Float32ROIAlign(ROIAlign):
+    """The stock layer casts boxes to the features' dtype, and bf16 rounds them by whole pixels."""
+
+    def forward(self, features: Tensor, rois: Tensor) -> Tensor:
+        return super().forward(features.float(), rois).to(features.dtype)
+
+
+_REPLACEMENTS = {
+    Conv2d: FoldingConv2d,
+    nn.GroupNorm: ChannelsLastGroupNorm,
+    ROIAlign: Float32ROIAlign,
+}
 
 
 def use_quick_layers(model: nn.Module) -> None:
     for module in model.modules():
-        if type(module) is Conv2d:
-            module.__class__ = FoldingConv2d
-        elif type(module) is nn.GroupNorm and module.num_channels < _VECTOR * module.num_groups:
-            module.__class__ = NarrowGroupNorm
+        if type(module) in _REPLACEMENTS:
+            module.__class__ = _REPLACEMENTS[type(module)]

@@ -1,18 +1,23 @@
-"""What every 2D head needs to know of its positives' boxes."""
+"""What every 2D head needs to know of its positives' boxes.
+
+Detectron2's own forms of these losses check and index by values, which makes the host wait.
+"""
 
 from __future__ import annotations
 
 import math
 
-from detectron2.layers import ciou_loss, diou_loss
+import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
-from fvcore.nn import giou_loss, smooth_l1_loss
+from fvcore.nn import smooth_l1_loss
 from torch import Tensor
 
 from dw2d3d.errors import UserError
 from dw2d3d.ops import paired_iou_2d
+from dw2d3d.ops.iou_2d import shared_area_2d
 
-_IOU_LOSSES = {"giou": giou_loss, "diou": diou_loss, "ciou": ciou_loss}
+_IOU_LOSSES = ("giou", "diou", "ciou")
+_TINY = 1e-7
 
 
 def regress(
@@ -23,17 +28,46 @@ def regress(
     loss_type: str,
     smooth_l1_beta: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """(N, 4) deltas, their anchors or proposals, and true boxes → (N,) losses and (N,) IoUs."""
+    """(N, 4) deltas, their anchors or proposals, and ground truth → (N,) losses and (N,) IoUs."""
     decoded = transform.apply_deltas(deltas, sources) if len(deltas) else deltas
     if loss_type == "smooth_l1":
-        wanted = transform.get_deltas(sources, targets)
-        losses = smooth_l1_loss(deltas, wanted, smooth_l1_beta).sum(1)
+        losses = smooth_l1_loss(deltas, _encode(transform, sources, targets), smooth_l1_beta).sum(1)
     elif loss_type in _IOU_LOSSES:
-        # These assert on NaN. A NaN loss lets the trainer say which term has diverged.
-        finite = decoded.isfinite().all(1)
-        losses = _IOU_LOSSES[loss_type](decoded.where(finite[:, None], targets), targets)
-        losses = losses.where(finite, math.nan)
+        losses = _iou_loss(decoded, targets, loss_type)
     else:
         known = ", ".join(["smooth_l1", *_IOU_LOSSES])
         raise UserError(f"BBOX_REG_LOSS_TYPE must be one of {known}, not {loss_type!r}")
     return losses, paired_iou_2d(decoded.detach(), targets)
+
+
+def _encode(transform: Box2BoxTransform, sources: Tensor, targets: Tensor) -> Tensor:
+    if type(transform) is not Box2BoxTransform:
+        return transform.get_deltas(sources, targets)
+    shift = (_centres(targets) - _centres(sources)) / _sides(sources)
+    deltas = torch.cat([shift, (_sides(targets) / _sides(sources)).log()], 1)
+    return torch.stack([deltas[:, i] * transform.weights[i] for i in range(4)], 1)
+
+
+def _iou_loss(boxes: Tensor, targets: Tensor, kind: str) -> Tensor:
+    """GIoU's (Rezatofighi et al., CVPR 2019), or DIoU's or CIoU's (Zheng et al., AAAI 2020)."""
+    (width, height), (true_width, true_height) = _sides(boxes).T, _sides(targets).T
+    shared = shared_area_2d(boxes, targets)
+    union = width * height + true_width * true_height - shared
+    miss = 1 - shared / (union + _TINY)
+    hull = boxes[:, 2:].maximum(targets[:, 2:]) - boxes[:, :2].minimum(targets[:, :2])
+    if kind == "giou":
+        hull_area = hull[:, 0] * hull[:, 1]
+        return miss + (hull_area - union) / (hull_area + _TINY)
+    offset = (_centres(boxes) - _centres(targets)).square().sum(1) / (hull.square().sum(1) + _TINY)
+    if kind == "diou":
+        return miss + offset
+    skew = (2 / math.pi * ((true_width / true_height).atan() - (width / height).atan())).square()
+    return miss + offset + (skew / (miss + skew + _TINY)).detach() * skew
+
+
+def _sides(boxes: Tensor) -> Tensor:
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def _centres(boxes: Tensor) -> Tensor:
+    return boxes[:, :2] + 0.5 * _sides(boxes)

@@ -2,13 +2,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, RetinaNet
-from detectron2.structures import ImageList, Instances
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
+from detectron2.modeling.matcher import Matcher
 from torch import Tensor
 
-from dw2d3d.modeling.image.dense import WeightedDenseDetector, head_norm
+from dw2d3d.modeling.image.dense import Matches, WeightedDenseDetector, head_norm
+from dw2d3d.modeling.image.matching import match_by_iou
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.structures.images import GroundTruth2D
 
 
 @META_ARCH_REGISTRY.register()
@@ -23,16 +28,16 @@ class DWRetinaNet(WeightedDenseDetector, RetinaNet):
         cfg.MODEL.RETINANET["NORM"] = head_norm(cfg.MODEL.RETINANET.NORM)
         return {**super().from_config(cfg), "weighting": build_weighting(cfg)}
 
-    def forward_training(
-        self,
-        images: ImageList,
-        features: list[Tensor],
-        predictions: list[list[Tensor]],
-        gt_instances: list[Instances],
-    ) -> dict[str, Tensor]:
-        logits, deltas = self.flatten(predictions, [self.num_classes, 4])
-        matches = self.match(features, gt_instances)
-        class_loss, box_loss = self.class_and_box_losses(
+    def is_stock(self) -> bool:
+        kinds = type(self), type(self.anchor_generator), type(self.anchor_matcher)
+        return kinds == (DWRetinaNet, DefaultAnchorGenerator, Matcher)
+
+    def assign(self, levels: list[Tensor], truth: GroundTruth2D) -> Tensor:
+        return match_by_iou(self.anchor_matcher, torch.cat(levels)[None], truth)
+
+    def weighted_losses(self, predictions: Any, matches: Matches) -> tuple[Scalars, Scalars]:
+        logits, deltas = predictions
+        losses, statistics = self.class_and_box_losses(
             logits, deltas, matches, self.box_reg_loss_type, self.smooth_l1_beta
         )
-        return {"loss_cls": class_loss, "loss_box_reg": box_loss}
+        return {"loss_cls": losses["class"], "loss_box_reg": losses["box"]}, statistics

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -18,7 +18,19 @@ from torch.nn import functional as F
 from dw2d3d.core import Positives, Term, Weighting
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.image.regression import regress
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.ops.fixed_shapes import Selection, select
+
+
+class SampledRois(NamedTuple):
+    """The R RoIs that a batch trains on."""
+
+    boxes: Tensor  # (R, 4)
+    classes: Tensor  # (R,) K for background, and −1 on padding
+    targets: Tensor  # (R, 4) the ground truth of the foreground; any proper box elsewhere
+    objects: Tensor  # (R,) equal for the foreground of one object
+    foreground: Selection
 
 
 class DWOutputLayers(FastRCNNOutputLayers):
@@ -38,40 +50,49 @@ class DWOutputLayers(FastRCNNOutputLayers):
     def losses(
         self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
     ) -> dict[str, Tensor]:
-        """From (R, K + 1) logits and (R, 4K) or (R, 4) deltas of all images' sampled RoIs."""
-        logits, deltas = (prediction.float() for prediction in predictions)
+        """Where Detectron2's ROI heads arrive, with each image's sampled RoIs."""
         classes = torch.cat([p.gt_classes for p in proposals])
-        rows = (classes < self.num_classes).nonzero().squeeze(1)
-        labels = classes[rows]
-        rois = torch.cat([p.proposal_boxes.tensor for p in proposals])[rows]
-        # An image with no object has no gt_boxes, and no row here either.
+        # An image with no object has no gt_boxes, and no foreground either.
         matched = [p.gt_boxes if p.has("gt_boxes") else p.proposal_boxes for p in proposals]
-        placed = torch.cat([F.pad(b.tensor, (0, 1), value=i) for i, b in enumerate(matched)])[rows]
-        targets = placed[:, :4]
+        placed = torch.cat([F.pad(b.tensor, (0, 1), value=i) for i, b in enumerate(matched)])
+        foreground = select(classes < self.num_classes)
+        objects = torch.zeros_like(classes)  # the same for the same box in the same image
+        objects[foreground.index] = placed[foreground.index].unique(dim=0, return_inverse=True)[1]
+        boxes = torch.cat([p.proposal_boxes.tensor for p in proposals])
+        rois = SampledRois(boxes, classes, placed[:, :4], objects, foreground)
+        losses, statistics = self.weighted_losses(predictions, rois)
+        get_event_storage().put_scalars(**statistics)
+        return losses
 
+    def weighted_losses(
+        self, predictions: tuple[Tensor, Tensor], rois: SampledRois
+    ) -> tuple[Scalars, Scalars]:
+        """Losses and statistics of (R, K + 1) logits and (R, 4K) or (R, 4) deltas."""
+        (logits, deltas), rows, valid = predictions, rois.foreground.index, rois.foreground.mask()
+        labels, logits = rois.classes[rows] * valid, logits.float()
+        sources, targets = rois.boxes[rows], rois.targets[rows]
         deltas = deltas.unflatten(1, (-1, 4))
-        deltas = deltas[rows, labels if deltas.shape[1] > 1 else 0]
-        transform, loss_type = self.box2box_transform, self.box_reg_loss_type
-        box_losses, ious = regress(transform, deltas, rois, targets, loss_type, self.smooth_l1_beta)
-        class_losses = F.cross_entropy(logits, classes, reduction="none")
-        background = (class_losses * (classes == self.num_classes)).sum()
+        deltas = deltas[rows, labels if deltas.shape[1] > 1 else 0].float()
+        settings = self.box_reg_loss_type, self.smooth_l1_beta
+        box_losses, ious = regress(self.box2box_transform, deltas, sources, targets, *settings)
+        class_losses = F.cross_entropy(logits, rois.classes.clamp(min=0), reduction="none")
+        background = (class_losses * (rois.classes == self.num_classes)).sum()
 
         positives = Positives(
             probs=logits[rows].softmax(1),
             labels=labels,
             ious=ious,
-            objects=placed.unique(dim=0, return_inverse=True)[1],  # same image, same true box
-            valid=torch.ones_like(rows, dtype=torch.bool),
-            logged=(rois != targets).any(1),  # the appended true boxes would flatter the figures
+            objects=rois.objects[rows],
+            valid=valid,
+            logged=(sources != targets).any(1),  # appended ground truth would flatter the figures
         )
-        count = max(len(classes), 1)
+        count = (rois.classes >= 0).sum().clamp(min=1)
         terms = {
             "loss_cls": Term("class", class_losses[rows], count, background),
             "loss_box_reg": Term("box", box_losses, count),
         }
         losses, statistics = self.weighting(positives, terms)
-        get_event_storage().put_scalars(**statistics)
-        return {name: loss * self.loss_weight.get(name, 1.0) for name, loss in losses.items()}
+        return {k: loss * self.loss_weight.get(k, 1.0) for k, loss in losses.items()}, statistics
 
 
 @ROI_HEADS_REGISTRY.register()

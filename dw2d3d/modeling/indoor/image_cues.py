@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import group
 from dw2d3d.structures import Cameras
+from dw2d3d.structures.rooms import Boxes2D
 
 _BOXES_PER_SEED = 3
 _LEAST_FORWARD = 1e-3
-
-
-class Boxes2D(NamedTuple):
-    """K ≥ 3 detections in each of B images."""
-
-    corners: Tensor  # (B, K, 4) x1, y1, x2, y2
-    scores: Tensor  # (B, K, C) a box's score in its class's column; all 0 on padding
 
 
 def image_cues(
@@ -34,7 +27,7 @@ def image_cues(
     Returns:
         (B, S) the seed of each pair, and its (B, S, 5 + C + 3) geometric, class and colour cues.
     """
-    projected = cameras.project(seeds)
+    projected = decisive(cameras.project(seeds))
     depths = projected[..., 2:].clamp(min=_LEAST_FORWARD)
     pixels = (projected[..., :2] / depths).floor() + 0.5
     corners = boxes.corners[:, None]
@@ -45,7 +38,7 @@ def image_cues(
     paired = best > 0
     priority = luck + 2 * paired
     priority[..., 0] += ~paired[..., 0]
-    pair = priority.flatten(1).topk(seeds.shape[1]).indices
+    pair = decisive(priority).flatten(1).topk(seeds.shape[1]).indices
     seed, box, paired = (
         pair // _BOXES_PER_SEED,
         *(x.flatten(1).gather(1, pair) for x in (box, paired)),
@@ -63,7 +56,11 @@ def _geometry(seeds: Tensor, shifts: Tensor, cameras: Cameras) -> Tensor:
 
     `shifts` are (B, S, 2), from the seed's pixel to that centre, times the seed's depth.
     """
-    per_u, per_v, _ = torch.linalg.inv_ex(cameras.projections[..., :3]).inverse[:, None].unbind(3)
+    # The first two columns of the projection's inverse, by cofactors, which need no solver.
+    u, v, depth = cameras.projections[:, None, :, :3].unbind(2)
+    per_u, per_v = torch.linalg.cross(v, depth), torch.linalg.cross(depth, u)
+    determinant = (u * per_u).sum(2, keepdim=True)
+    per_u, per_v = per_u / determinant, per_v / determinant
     ray = F.normalize(seeds + per_u * shifts[..., :1] + per_v * shifts[..., 1:], dim=2)
     level = seeds[..., 1:2] / ray[..., 1:2].clamp(min=_LEAST_FORWARD) * ray - seeds
     return torch.cat([level[..., ::2], ray], 2)

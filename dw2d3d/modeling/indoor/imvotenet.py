@@ -9,13 +9,14 @@ from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dw2d3d.modeling.detector_3d import Scalars
-from dw2d3d.modeling.indoor.image_cues import Boxes2D, image_cues
+from dw2d3d.modeling.indoor.image_cues import image_cues
 from dw2d3d.modeling.indoor.pointnet import PointLayers
 from dw2d3d.modeling.indoor.vote_head import VoteHead
 from dw2d3d.modeling.indoor.votenet import VoteNet, build_vote_head
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import group
-from dw2d3d.structures.rooms import Rooms
+from dw2d3d.structures.rooms import Boxes2D, Rooms
 
 _LEAST_SCORE, _MOST_BOXES = 0.1, 100
 
@@ -66,16 +67,30 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
             self.get_submodule(name).eval()
         return self
 
+    def prepare(self, rooms: Rooms) -> Rooms:
+        """With each image's 2D detections. A training frame is detected only once."""
+        assert rooms.cameras is not None
+        found = {} if rooms.frames is None else self._found
+        frames = range(len(rooms.points)) if rooms.frames is None else rooms.frames.tolist()
+        for frame, image, (height, width) in zip(frames, *rooms.cameras[:2]):
+            if frame not in found:
+                found[frame] = self._detect_2d(image[:, :height, :width])
+        corners, scores = map(torch.stack, zip(*(found[frame] for frame in frames)))
+        return rooms._replace(boxes_2d=Boxes2D(corners, scores))
+
+    def as_scenes(self, inputs: list[dict[str, Any]]) -> Rooms:
+        return self.prepare(super().as_scenes(inputs))
+
     def seeds(self, rooms: Rooms) -> tuple[Tensor, Tensor]:
-        seeds, features = super().seeds(rooms)
+        assert rooms.cameras is not None and rooms.boxes_2d is not None
+        (seeds, features), boxes = super().seeds(rooms), rooms.boxes_2d
         if self.training:
-            luck = torch.rand_like(seeds)
+            luck, boxes = torch.rand_like(seeds), _random_half(boxes)
         else:  # the same draw every time, so that scores repeat
             luck = torch.rand(seeds.shape[1:], generator=torch.Generator().manual_seed(0))
             luck = luck.to(seeds.device).expand_as(seeds)
-        assert rooms.cameras is not None
         with torch.no_grad(), torch.autocast(seeds.device.type, enabled=False):
-            boxes, mean = self._boxes_2d(rooms), self.get_buffer("pixel_mean").flatten()
+            mean = self.get_buffer("pixel_mean").flatten()
             seed, cues = image_cues(seeds, boxes, rooms.cameras, mean, luck)
         return group(seeds, seed), torch.cat([group(features, seed), self.of_cues(cues)], 2)
 
@@ -90,21 +105,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         (joint, statistics), (points, _), (image, _) = results
         return {k: 0.4 * joint[k] + 0.3 * (points[k] + image[k]) for k in joint}, statistics
 
-    def _boxes_2d(self, rooms: Rooms) -> Boxes2D:
-        """A training frame is detected once, and each step sees a random half of its boxes."""
-        assert rooms.cameras is not None
-        found = {} if rooms.frames is None else self._found
-        frames = range(len(rooms.points)) if rooms.frames is None else rooms.frames.tolist()
-        for frame, image, (height, width) in zip(frames, *rooms.cameras[:2]):
-            if frame not in found:
-                found[frame] = self._detect_2d(image[:, :height, :width])
-        corners, scores = map(torch.stack, zip(*(found[frame] for frame in frames)))
-        if self.training:
-            real = scores.sum(2) > 0
-            rank = (torch.rand_like(corners[..., 0]) - real.float()).argsort(1).argsort(1)
-            scores = scores * (2 * rank < real.sum(1, keepdim=True))[..., None]
-        return Boxes2D(corners, scores)
-
+    @torch.no_grad()
     def _detect_2d(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """One (3, H, W) image's row of `Boxes2D`."""
         original = image.permute(1, 2, 0).contiguous().cpu().numpy()
@@ -121,3 +122,9 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         scores = F.one_hot(found.pred_classes, len(self.head.mean_sizes)) * found.scores[:, None]
         padding = (0, 0, 0, _MOST_BOXES - len(found))
         return F.pad(found.pred_boxes.tensor, padding), F.pad(scores, padding)
+
+
+def _random_half(boxes: Boxes2D) -> Boxes2D:
+    real = boxes.scores.sum(2) > 0
+    rank = (decisive(torch.rand_like(boxes.corners[..., 0])) - real.float()).argsort(1).argsort(1)
+    return Boxes2D(boxes.corners, boxes.scores * (2 * rank < real.sum(1, keepdim=True))[..., None])

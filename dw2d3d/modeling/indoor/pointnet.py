@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dw2d3d.ops.point_sampling import Pyramid, PyramidShape, group, interpolate
+from dw2d3d.ops.point_sampling import PyramidShape, group, interpolate
 
 _FLOOR_QUANTILE = 0.0099
 
@@ -58,11 +58,12 @@ class PointNet2(nn.Module):
             self.up.append(PointLayers(self.out_channels + skipped, *layers))
             self.out_channels = layers[-1]
 
-    def forward(self, points: Tensor, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
+    def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """(B, P, 3) → (B, S, 3) seeds and their (B, S, out_channels) features.
 
         A point's one input feature is its height above the floor.
         """
+        pyramid = self.shape.build(points)
         z, sampled, levels = points[..., 2:], group(points, pyramid.order), []
         floor = z.kthvalue(int(_FLOOR_QUANTILE * z.shape[1]) + 1, 1, keepdim=True).values
         features = z - floor

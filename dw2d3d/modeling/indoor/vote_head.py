@@ -14,6 +14,7 @@ from dw2d3d.modeling.indoor.pointnet import BallPooling, PointLayers
 from dw2d3d.modeling.indoor.proposals import Proposals, decode, output_widths
 from dw2d3d.modeling.indoor.vote_losses import proposal_losses, vote_loss
 from dw2d3d.ops import box_corners, paired_iou_3d, points_in_boxes, rotated_nms
+from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import ball_query, farthest_points, group
 
 _CLUSTER_RADIUS, _CLUSTER_VOTES = 0.3, 16
@@ -66,8 +67,10 @@ class VoteHead(nn.Module):
         change = self.vote(features)
         votes = seeds + change[..., :3]
         features = F.normalize(features + change[..., 3:], dim=2).to(change.dtype)
-        clusters = group(votes, farthest_points(votes if self.training else seeds, self.proposals))
-        balls = ball_query(votes, clusters, _CLUSTER_RADIUS, _CLUSTER_VOTES)
+        places = decisive(votes)
+        chosen = farthest_points(places if self.training else seeds, self.proposals)
+        clusters = group(votes, chosen)
+        balls = ball_query(places, group(places, chosen), _CLUSTER_RADIUS, _CLUSTER_VOTES)
         outputs = self.propose(self.pool(votes, features, clusters, balls))
         return votes, Proposals.split(clusters, outputs.float(), len(self.mean_sizes))
 

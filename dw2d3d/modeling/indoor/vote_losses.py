@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from dw2d3d.core import Positives, Term, Weighting
 from dw2d3d.modeling.indoor.proposals import Proposals, decode, encode_heading, pick
 from dw2d3d.ops import paired_iou_3d, points_in_boxes
+from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import group
 
 _POSITIVE_DISTANCE, _NEGATIVE_DISTANCE = 0.3, 0.6
@@ -35,7 +36,7 @@ def proposal_losses(
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Losses and statistics. A proposal's box is the one whose centre is nearest its cluster."""
     real = labels >= 0
-    squared, match = _to_centres(proposals.clusters.detach(), boxes, real).min(2)
+    squared, match = _to_centres(decisive(proposals.clusters), boxes, real).min(2)
     positive, negative = squared < _POSITIVE_DISTANCE**2, squared > _NEGATIVE_DISTANCE**2
     targets, label = group(boxes, match), labels.gather(1, match).clamp(min=0)
     heading, turn = encode_heading(targets[..., 6])

@@ -10,15 +10,16 @@ from torch import Tensor
 
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.detections import Detections
-from dw2d3d.modeling.detector_3d import Detector3D, Scalars
+from dw2d3d.modeling.detector_3d import Detector3D
 from dw2d3d.modeling.indoor.pointnet import PointNet2
 from dw2d3d.modeling.indoor.vote_head import VoteHead
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.weighting import build_weighting
-from dw2d3d.ops.point_sampling import sample_points
+from dw2d3d.ops.point_sampling import PyramidShape, sample_points
 from dw2d3d.structures import Cameras
 from dw2d3d.structures.batches import to_device
 from dw2d3d.structures.classes import per_class
-from dw2d3d.structures.rooms import Rooms, pyramid_shape
+from dw2d3d.structures.rooms import Rooms
 
 
 @META_ARCH_REGISTRY.register()
@@ -39,14 +40,15 @@ class VoteNet(Detector3D):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         own = cfg.MODEL.POINTNET
-        pointnet = PointNet2(pyramid_shape(own), own.WIDTHS, own.UP_WIDTHS)
+        shape = PyramidShape(own.CENTRES, own.RADII, own.NEIGHBOURS, len(own.UP_WIDTHS))
+        pointnet = PointNet2(shape, own.WIDTHS, own.UP_WIDTHS)
         width = pointnet.out_channels
         head = build_vote_head(cfg, width, (width, width))
         return {"pointnet": pointnet, "head": head, "points": own.POINTS}
 
     def seeds(self, rooms: Rooms) -> tuple[Tensor, Tensor]:
         """The head's (B, S, 3) seeds and (B, S, C) features."""
-        return self.pointnet(rooms.points, rooms.pyramid)
+        return self.pointnet(rooms.points)
 
     def losses(self, rooms: Rooms) -> tuple[Scalars, Scalars]:
         return self.head.losses(*self.seeds(rooms), rooms.boxes, rooms.labels)
@@ -60,8 +62,7 @@ class VoteNet(Detector3D):
         clouds = [sample_points(frame["points"].cpu(), self.points, seed=0) for frame in inputs]
         points, boxes = torch.stack(clouds), torch.zeros(len(inputs), 0, 7)
         cameras = Cameras.stack(inputs) if "camera" in self.sensors else None
-        pyramid = self.pointnet.shape.build(points)
-        rooms = Rooms(points, pyramid, boxes, boxes[..., 0].long(), cameras)
+        rooms = Rooms(points, boxes, boxes[..., 0].long(), cameras)
         return to_device(rooms, self.head.mean_sizes.device)
 
 

@@ -12,10 +12,11 @@ from dw2d3d.core import Positives, Term, Weighting
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.lidar.anchors import AnchorGrid, decode, direction_of, encode, with_direction
 from dw2d3d.modeling.lidar.assignment import assign
-from dw2d3d.modeling.losses import FocalLoss
+from dw2d3d.modeling.losses import FocalLoss, rows_at
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
 from dw2d3d.ops.convolution import conv2d
+from dw2d3d.ops.fixed_shapes import decisive
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 _PRIOR = 0.01
@@ -64,13 +65,11 @@ class AnchorHead(nn.Module):
             boxes, labels = F.pad(boxes, (0, 0, 0, 1)), F.pad(labels, (0, 1), value=-1)
         boxes = torch.where(labels[..., None] >= 0, boxes, 0.0)
         match = assign(self.anchors, boxes, labels, self.match_any_class)
-        frame = torch.arange(len(labels), device=labels.device)[:, None]
-        objects = (match.boxes + frame * labels.shape[1]).flatten()
-        valid, label = match.valid.flatten(), labels.flatten()[objects].clamp(min=0)
-        anchors = self.anchors(match.anchors.flatten())
+        objects, valid = match.frames * labels.shape[1] + match.boxes, match.valid
+        label, anchors = labels.flatten()[objects].clamp(min=0), self.anchors(match.anchors)
         targets = torch.where(valid[:, None], boxes.flatten(0, 1)[objects], anchors)
-        own = predictions.gather(1, match.anchors[..., None].expand(-1, -1, predictions.shape[2]))
-        logits, residuals, directions = own.flatten(0, 1).float().split(self.widths, 1)
+        own = rows_at(predictions, match.frames * predictions.shape[1] + match.anchors)
+        logits, residuals, directions = own.split(self.widths, 1)
 
         focal = FocalLoss()
         all_logits = predictions[..., : self.widths[0]].float()
@@ -79,43 +78,41 @@ class AnchorHead(nn.Module):
         error = torch.cat([error[:, :6], error[:, 6:].sin()], 1)
         box = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=1 / 9).sum(1)
         direction = F.cross_entropy(directions, direction_of(targets[:, 6]), reduction="none")
-        normalizer = match.valid.sum(1).clamp(min=1).sum()
+        counts = labels.new_zeros(len(labels)).index_add(0, match.frames, valid.to(labels.dtype))
+        normalizer = counts.clamp(min=1).sum()
         terms = {
             "loss_cls": Term("class", focal.of_positives(logits, label), normalizer, background),
             "loss_box": Term("box", _BOX_WEIGHT * box, normalizer),
             "loss_dir": Term("direction", _DIRECTION_WEIGHT * direction, normalizer),
         }
-        # Padding becomes empty boxes, on which the PyTorch3D backend spends no call.
-        decoded = decode(residuals.detach(), anchors) * valid[:, None]
-        ious = paired_iou_3d(decoded, targets, self.iou_backend)
+        ious = paired_iou_3d(decode(residuals.detach(), anchors), targets, self.iou_backend)
         positives = Positives(logits.sigmoid(), label, ious, objects, valid)
         losses, statistics = self.weighting(positives, terms)
         statistics["num_pos_anchors"] = valid.sum() / len(labels)
-        statistics["dropped/positives"] = match.dropped
         return losses, statistics
 
     def detect(self, predictions: Tensor) -> Detections:
         """One frame's (anchors, C + 9) predictions → its detections, best first."""
-        boxes, probs = self.best_boxes(predictions, self.candidates)
-        rows, labels = (probs > self.score_threshold).nonzero(as_tuple=True)
+        boxes, logits = self.decode_best(predictions, self.candidates)
+        probs = logits.sigmoid()
+        passes = (probs > self.score_threshold) & is_proper(boxes)[:, None]
+        rows, labels = passes.nonzero(as_tuple=True)
         found = Detections(boxes[rows], probs[rows, labels], labels)
         keep = self.survivors(found)
         return Detections(*(field[keep] for field in found))
 
-    def best_boxes(self, predictions: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The (N, 7) boxes and (N, C) probabilities of a frame's best `count` anchors."""
-        boxes, logits = self.decode_best(predictions, count)
-        proper = is_proper(boxes)
-        return boxes[proper], logits[proper].sigmoid()
-
     def decode_best(self, predictions: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Their boxes, improper ones too, and their logits."""
-        best = predictions[:, : self.widths[0]].amax(1)
-        index = best.topk(min(count, len(best))).indices
-        logits, residuals, directions = predictions[index].float().split(self.widths, 1)
+        """(..., anchors, C + 9) → the (..., N, 7) boxes and (..., N, C) logits of the best `count`.
+
+        Some of the boxes may be improper.
+        """
+        best = decisive(predictions[..., : self.widths[0]].amax(-1))
+        index = best.topk(min(count, best.shape[-1])).indices
+        own = predictions.gather(-2, index[..., None].expand(*index.shape, sum(self.widths)))
+        logits, residuals, directions = decisive(own).float().split(self.widths, -1)
         boxes = decode(residuals, self.anchors(index))
-        boxes[:, 6] = with_direction(boxes[:, 6], directions.argmax(1))
-        return boxes, logits
+        yaw = with_direction(boxes[..., 6], directions.argmax(-1))
+        return torch.cat([boxes[..., :6], yaw[..., None]], -1), logits
 
     def survivors(self, found: Detections) -> Tensor:
         """(K,) indices, best first, of those that pass the score threshold and NMS by class."""

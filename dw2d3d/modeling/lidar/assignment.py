@@ -10,19 +10,19 @@ from torch import Tensor
 
 from dw2d3d.modeling.lidar.anchors import YAWS, AnchorGrid
 from dw2d3d.ops import wrap_angle
-from dw2d3d.ops.counting import running_count
+from dw2d3d.ops.fixed_shapes import select
 
 _TIE = 1e-6  # IoUs this close are equal but for rounding
 
 
 class Assignment(NamedTuple):
-    """Up to K positives in each of B frames, among A anchors."""
+    """The N positives among the A anchors of B frames."""
 
-    anchors: Tensor  # (B, K) anchor numbers
-    boxes: Tensor  # (B, K) which of the frame's boxes
-    valid: Tensor  # (B, K) False on padding
+    frames: Tensor  # (N,)
+    anchors: Tensor  # (N,) anchor numbers
+    boxes: Tensor  # (N,) which of the frame's boxes
+    valid: Tensor  # (N,) False on padding
     is_background: Tensor  # (B, A)
-    dropped: Tensor  # () positives past K, which are ignored
 
 
 @torch.no_grad()
@@ -52,15 +52,9 @@ def assign(grid: AnchorGrid, boxes: Tensor, labels: Tensor, any_class: bool = Fa
     bids = torch.where(rescued | (ious >= positive_iou), strength * count + number, bids)
     index, bids = index.flatten(1), bids.flatten(1)
     best = bids.new_full((frames, grid.count), -1).scatter_reduce(1, index, bids, "amax")
-    won = running_count((bids > 0) & (bids == best.gather(1, index)))
-
-    # Few of the anchors near a box are positive, and a frame's boxes share the room.
-    room = count * max(window // 16, 8)
-    ranks = torch.arange(1, room + 1, device=boxes.device).repeat(frames, 1)
-    picks = torch.searchsorted(won, ranks).clamp(max=won.shape[1] - 1)
-    totals = won[:, -1:]
-    dropped = (totals - room).clamp(min=0).sum()
-    return Assignment(index.gather(1, picks), picks // window, ranks <= totals, best < 0, dropped)
+    won = select((bids > 0) & (bids == best.gather(1, index)), headroom=2)
+    box = won.index // window
+    return Assignment(box // count, index.flatten()[won.index], box % count, won.mask(), best < 0)
 
 
 def _nearby_anchors(grid: AnchorGrid, boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

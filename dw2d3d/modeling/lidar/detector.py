@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dw2d3d.modeling.detections import Detections
-from dw2d3d.modeling.detector_3d import Detector3D, Scalars
+from dw2d3d.modeling.detector_3d import Detector3D
 from dw2d3d.modeling.lidar.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.bev_network import BevNetwork
 from dw2d3d.modeling.lidar.voxel_points import Voxelizer
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Cameras, Scenes
 from dw2d3d.structures.batches import to_device

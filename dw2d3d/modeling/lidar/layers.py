@@ -1,6 +1,11 @@
-"""Layers on (N, C) rows of features, where N may be anything from 0 up."""
+"""Layers on (N, C) rows of features, where N may be anything from 0 up.
+
+An (N,) mask `valid` keeps padding out of the batch statistics.
+"""
 
 from __future__ import annotations
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +20,40 @@ class RowNorm(nn.BatchNorm1d):
     def __init__(self, width: int) -> None:
         super().__init__(width, eps=1e-3, momentum=0.01)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor, valid: Tensor | None = None) -> Tensor:
+        if self.training and valid is not None:
+            mean, variance = self._statistics(rows.float(), valid[:, None])
+            scale = self.weight * (variance + self.eps).rsqrt()
+            return ((rows - mean) * scale + self.bias).where(valid[:, None], 0.0).to(rows.dtype)
         if len(rows) > 1:
             return super().forward(rows)
         statistics = (self.running_mean, self.running_var)
         return F.batch_norm(rows, *statistics, self.weight, self.bias, eps=self.eps)
+
+    def _statistics(self, rows: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        count = valid.sum()
+        mean = rows.where(valid, 0.0).sum(0) / count.clamp(min=1)
+        variance = (rows - mean).where(valid, 0.0).square().sum(0) / count.clamp(min=1)
+        track_statistics(self, mean, variance, count)
+        return mean.where(count > 1, self.running_mean), variance.where(count > 1, self.running_var)
+
+
+@torch.no_grad()
+def track_statistics(norm: Any, mean: Tensor, variance: Tensor, count: Tensor) -> None:
+    """Move a batch norm's running statistics towards those of `count` rows, if that is over 1."""
+    momentum = (count > 1).float() * (norm.momentum or 0.0)
+    norm.running_mean.lerp_(mean, momentum)
+    norm.running_var.lerp_(variance * count / (count - 1).clamp(min=1), momentum)
+    norm.num_batches_tracked.add_(count > 1)
+
+
+class RowLayers(nn.Sequential):
+    """A sequence of layers that hands the mask on to its norms."""
+
+    def forward(self, rows: Tensor, valid: Tensor | None = None) -> Tensor:
+        for layer in self:
+            rows = layer(rows, valid) if isinstance(layer, (RowNorm, RowLayers)) else layer(rows)
+        return rows
 
 
 class SparseLayer(nn.Module):
@@ -32,7 +66,9 @@ class SparseLayer(nn.Module):
         self.norm, self.relu = RowNorm(after), relu
 
     def forward(self, features: Tensor, neighbours: Neighbours) -> Tensor:
-        features = self.norm(sparse_conv(features, self.weight, neighbours))
+        features = self.norm(
+            sparse_conv(features, self.weight, neighbours), neighbours.valid_outputs
+        )
         features = features.to(compute_dtype(features))
         return features.relu_() if self.relu else features
 
@@ -49,10 +85,8 @@ class SparseStack(nn.ModuleList):
         return features
 
 
-def linear_layer(before: int, after: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(before, after, bias=False), RowNorm(after), nn.ReLU(inplace=True)
-    )
+def linear_layer(before: int, after: int) -> RowLayers:
+    return RowLayers(nn.Linear(before, after, bias=False), RowNorm(after), nn.ReLU(inplace=True))
 
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:

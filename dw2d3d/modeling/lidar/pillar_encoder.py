@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dw2d3d.modeling.lidar.layers import track_statistics
 from dw2d3d.modeling.lidar.voxel_points import describe_points
 from dw2d3d.ops import VoxelGrid, Voxels, max_rows
 
@@ -70,9 +71,6 @@ class PillarEncoder(nn.Module):
             covariance = scatter / count.clamp(min=1)
             mean = (weight * input_mean).sum(1)
             variance = (weight @ covariance * weight).sum(1).clamp(min=0)
-            with torch.no_grad():
-                momentum = (count > 1).float() * (norm.momentum or 0.0)
-                norm.running_mean.lerp_(mean, momentum)
-                norm.running_var.lerp_(variance * count / (count - 1).clamp(min=1), momentum)
+            track_statistics(norm, mean, variance, count)
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return torch.cat([weight * scale[:, None], (norm.bias - mean * scale)[:, None]], 1)

@@ -6,12 +6,12 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
-from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.detector import VoxelDetector
 from dw2d3d.modeling.lidar.from_config import build_bev_and_head, build_grid
 from dw2d3d.modeling.lidar.layers import compute_dtype
 from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder
 from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, Voxelizer
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.structures import Scenes
 
 
@@ -19,7 +19,6 @@ from dw2d3d.structures import Scenes
 class PointPillars(VoxelDetector):
     """Pillar encoder, bird's-eye network and anchor head (Lang et al., CVPR 2019)."""
 
-    fixed_shapes = True
     encoder: PillarEncoder
 
     @classmethod

@@ -6,12 +6,12 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
-from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.detector import VoxelDetector
 from dw2d3d.modeling.lidar.from_config import build_sparse_parts
 from dw2d3d.modeling.lidar.sparse_encoder import Level, SparseEncoder
-from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, occupied_sites
-from dw2d3d.ops import Voxels, mean_rows
+from dw2d3d.modeling.lidar.voxel_points import Occupied, VoxelCaps, occupied_sites
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.ops import mean_rows
 from dw2d3d.structures import Scenes
 
 
@@ -28,15 +28,20 @@ class SECOND(VoxelDetector):
         return build_sparse_parts(cfg, in_channels=4, caps=caps)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
-        return self.predict_with_levels(scenes)[:2]
+        return self.predict_from(scenes, self.occupy(scenes))[:2]
 
-    def predict_with_levels(self, scenes: Scenes) -> tuple[Tensor, Scalars, list[Level]]:
-        voxels = self.voxelizer(scenes.points, scenes.point_mask)
-        sites, site = occupied_sites(voxels, self.grid)
-        features = self.voxel_features(scenes, voxels, site, len(sites))
-        canvas, levels = self.encoder(sites, features)
-        return self.head(self.network(canvas)), {"dropped/points": voxels.dropped}, levels
+    def occupy(self, scenes: Scenes) -> Occupied:
+        return occupied_sites(self.voxelizer(scenes.points, scenes.point_mask), self.grid)
 
-    def voxel_features(self, scenes: Scenes, voxels: Voxels, site: Tensor, count: int) -> Tensor:
-        """(count, C), given the (N,) site of each kept point: here, the mean of the points."""
-        return mean_rows(voxels.points[voxels.kept], site, count)
+    def predict_from(
+        self, scenes: Scenes, occupied: Occupied
+    ) -> tuple[Tensor, Scalars, list[Level]]:
+        """What `predict` gives, and the encoder's levels."""
+        canvas, levels = self.encoder(occupied.sites, self.voxel_features(scenes, occupied))
+        return self.head(self.network(canvas)), {"dropped/points": occupied.voxels.dropped}, levels
+
+    def voxel_features(self, scenes: Scenes, occupied: Occupied) -> Tensor:
+        """(sites, C): here, the mean of each voxel's points."""
+        kept, site = occupied.kept_points()
+        points = occupied.voxels.points.flatten(0, 1)[kept.index]
+        return mean_rows(points, site, len(occupied.sites), kept.valid)

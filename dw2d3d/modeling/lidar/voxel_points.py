@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dw2d3d.ops import Sites, VoxelGrid, Voxels, voxelize
+from dw2d3d.ops.fixed_shapes import Selection, select
 
 
 class VoxelCaps(NamedTuple):
@@ -40,11 +41,26 @@ def describe_points(voxels: Voxels, grid: VoxelGrid) -> Tensor:
     return torch.cat([voxels.points, xyz - mean, xyz - centre], 2) * kept
 
 
-def occupied_sites(voxels: Voxels, grid: VoxelGrid) -> tuple[Sites, Tensor]:
-    """The voxels as sparse sites, and the (N,) site of each kept point."""
-    frame, point = voxels.kept.nonzero(as_tuple=True)
-    x, y, z = grid.place(voxels.cells[frame, voxels.voxel[frame, point]])
-    return Sites.of((frame, z, y, x), (len(voxels.kept), *sparse_shape(grid)))
+class Occupied(NamedTuple):
+    """The voxels of B clouds of P points as sparse sites."""
+
+    voxels: Voxels
+    sites: Sites
+    voxel_sites: Tensor  # (B, V) each voxel's site; any site where it is unused
+
+    def kept_points(self) -> tuple[Selection, Tensor]:
+        """The N points that are kept, among all B · P, and their (N,) sites."""
+        kept = select(self.voxels.kept)
+        return kept, self.voxel_sites.gather(1, self.voxels.voxel).flatten()[kept.index]
+
+
+def occupied_sites(voxels: Voxels, grid: VoxelGrid) -> Occupied:
+    cells = voxels.cells
+    frame = torch.arange(len(cells), device=cells.device)[:, None].expand_as(cells).flatten()
+    x, y, z = grid.place(cells.flatten())
+    shape = (len(cells), *sparse_shape(grid))
+    sites, rows = Sites.of((frame, z, y, x), shape, cells.flatten() >= 0)
+    return Occupied(voxels, sites, rows.view_as(cells))
 
 
 def sparse_shape(grid: VoxelGrid) -> tuple[int, int, int]:

@@ -10,12 +10,13 @@ from torch import Tensor
 from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.detections import Detections
-from dw2d3d.modeling.detector_3d import Scalars
 from dw2d3d.modeling.lidar.second import SECOND
 from dw2d3d.modeling.lidar.sparse_encoder import Level
+from dw2d3d.modeling.lidar.voxel_points import Occupied
+from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.parta2.decoder import SparseDecoder
-from dw2d3d.modeling.parta2.part_head import PartHead, part_features, part_losses
-from dw2d3d.modeling.parta2.proposals import Rois, Targets, propose, sample
+from dw2d3d.modeling.parta2.part_head import PartHead, VoxelCentres, part_features, part_losses
+from dw2d3d.modeling.parta2.proposals import Rois, propose, sample
 from dw2d3d.modeling.parta2.roi_losses import decode_in_roi, roi_losses
 from dw2d3d.modeling.parta2.roi_network import RoiNetwork, roi_aware_pool
 from dw2d3d.modeling.weighting import build_weighting
@@ -66,56 +67,52 @@ class PartA2(SECOND):
         }
 
     def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
-        predictions, counts, levels = self.predict_with_levels(scenes)
-        all_labels = self.labels_in(scenes)
-        first_losses, statistics = self.head.losses(predictions, scenes.boxes, all_labels)
-        boxes = [own[labels >= 0] for own, labels in zip(scenes.boxes, all_labels)]
-        drawn = [
-            sample(self._propose(frame), own, labels[labels >= 0], self.rois_per_frame)
-            for frame, own, labels in zip(predictions, boxes, all_labels)
-        ]
-        centres, parts, logits, residuals = self._refine(levels, [rois for rois, _ in drawn])
+        occupied = self.occupy(scenes)
+        predictions, counts, levels = self.predict_from(scenes, occupied)
+        boxes, labels = scenes.boxes, self.labels_in(scenes)
+        first_losses, statistics = self.head.losses(predictions, boxes, labels)
+        rois, targets = sample(self._propose(predictions), boxes, labels, self.rois_per_frame)
+        voxels = self._centres(occupied)
+        parts, logits, residuals = self._refine(levels, voxels, rois)
         second_losses, second_statistics = roi_losses(
-            logits,
-            residuals,
-            Rois(*map(torch.cat, zip(*(rois for rois, _ in drawn)))),
-            Targets(*map(torch.cat, zip(*(targets for _, targets in drawn)))),
-            self.roi_weighting,
-            self.head.iou_backend,
+            logits, residuals, rois, targets, self.roi_weighting, self.head.iou_backend
         )
         statistics.update({f"roi/{name}": value for name, value in second_statistics.items()})
-        losses = {**first_losses, **part_losses(parts, centres, boxes), **second_losses}
+        losses = {**first_losses, **part_losses(parts, voxels, boxes, labels), **second_losses}
         return losses, {**statistics, **counts}
 
     def detect(self, scenes: Scenes) -> list[Detections]:
         """The first stage's probability decides NMS, and the second stage's is the score."""
-        predictions, _, levels = self.predict_with_levels(scenes)
-        rois = [self._propose(frame) for frame in predictions]
-        sizes = [len(boxes) for boxes, _ in rois]
-        logits, residuals = (x.split(sizes) for x in self._refine(levels, rois)[2:])
+        occupied = self.occupy(scenes)
+        predictions, _, levels = self.predict_from(scenes, occupied)
+        rois = self._propose(predictions)
+        _, logits, residuals = self._refine(levels, self._centres(occupied), rois)
+        refined = decode_in_roi(residuals, rois.boxes.flatten(0, 1)).view_as(rois.boxes)
         found = []
-        for (regions, probs), own_logits, own_residuals in zip(rois, logits, residuals):
-            boxes, (first, labels) = decode_in_roi(own_residuals, regions), probs.max(1)
+        for valid, *frame in zip(
+            rois.valid, refined, *rois.probs.max(2), logits.view_as(rois.valid)
+        ):
+            boxes, first, labels, second = (field[valid] for field in frame)
             keep = self.head.survivors(Detections(boxes, first, labels))
-            keep = keep[own_logits[keep].argsort(descending=True)]
-            found.append(Detections(boxes[keep], own_logits[keep].sigmoid(), labels[keep]))
+            keep = keep[second[keep].argsort(descending=True)]
+            found.append(Detections(boxes[keep], second[keep].sigmoid(), labels[keep]))
         return found
 
-    @torch.no_grad()
     def _propose(self, predictions: Tensor) -> Rois:
         before, after = self.proposals_train if self.training else self.proposals_test
-        candidates = Rois(*self.head.best_boxes(predictions, before))
-        return propose(candidates, after, training=self.training)
+        boxes, logits = self.head.decode_best(predictions, before)
+        return propose(boxes, logits.sigmoid(), after, training=self.training)
+
+    def _centres(self, occupied: Occupied) -> VoxelCentres:
+        cells = occupied.voxels.cells
+        centres = self.grid.centres(*self.grid.place(cells))
+        return VoxelCentres(centres.where(cells[..., None] >= 0, torch.nan), occupied.voxel_sites)
 
     def _refine(
-        self, levels: list[Level], rois: list[Rois]
-    ) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
-        """Each frame's voxel centres, the voxels' part logits, and the RoI network's outputs."""
-        frame, z, y, x = levels[0].sites.places
-        sizes = frame.bincount(minlength=len(rois)).tolist()
-        centres = list(self.grid.centres(x, y, z).split(sizes))
+        self, levels: list[Level], voxels: VoxelCentres, rois: Rois
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The voxels' part logits, and the RoI network's outputs."""
         features = self.decoder(levels)
         parts = self.part_head(features)
-        regions, size = [boxes for boxes, _ in rois], self.roi_network.size
-        pooled = roi_aware_pool(regions, centres, features, part_features(parts), size)
-        return (centres, parts, *self.roi_network(pooled))
+        pooled = roi_aware_pool(rois, voxels, features, part_features(parts), self.roi_network.size)
+        return (parts, *self.roi_network(pooled, rois.valid.flatten()))

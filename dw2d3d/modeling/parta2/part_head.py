@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dw2d3d.core.weight import masked_mean
 from dw2d3d.modeling.losses import FocalLoss
 from dw2d3d.ops import points_in_boxes, to_box_frame
+from dw2d3d.ops.boxes import first_box_holding
+from dw2d3d.ops.fixed_shapes import select
+from dw2d3d.ops.point_sampling import group
 
 _IGNORED_MARGIN = 0.2
 _LEAST_FOREGROUND = 0.3
@@ -26,24 +32,32 @@ def part_features(logits: Tensor) -> Tensor:
     return torch.cat([parts * (foreground > _LEAST_FOREGROUND), foreground], 1)
 
 
-def part_losses(logits: Tensor, centres: list[Tensor], boxes: list[Tensor]) -> dict[str, Tensor]:
-    """Losses of all frames' (N, 4) logits, from each frame's voxel centres and (M, 7) boxes."""
-    targets = zip(*map(_targets, centres, boxes))
-    is_foreground, is_background, parts = (torch.cat(target) for target in targets)
-    logits, focal = logits.float(), FocalLoss()
-    own = logits[is_foreground]
-    segmentation = focal.of_positives(own[:, 3:], own.new_zeros(len(own))).sum()
-    segmentation = segmentation + focal.of_background(logits[:, 3:], is_background)
-    part = F.binary_cross_entropy_with_logits(own[:, :3], parts, reduction="sum")
-    count = max(len(own), 1)
-    return {"loss_seg": segmentation / count, "loss_part": part / (3 * count)}
+class VoxelCentres(NamedTuple):
+    """V voxels in each of B frames."""
+
+    centres: Tensor  # (B, V, 3), NaN on padding, which is thus in no box
+    rows: Tensor  # (B, V) each one's row among the features of the N sites
 
 
-def _targets(centres: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """(N,) foreground and background masks, and the (F, 3) parts of the foreground, in [0, 1]."""
-    grown = torch.cat([boxes[:, :3], boxes[:, 3:6] + 2 * _IGNORED_MARGIN, boxes[:, 6:]], 1)
-    inside = points_in_boxes(centres, boxes)
-    is_foreground = inside.any(0)
-    first = inside[:, is_foreground].cumsum(0).eq(0).sum(0)
-    parts = to_box_frame(centres[is_foreground], boxes[first]) / boxes[first, 3:6] + 0.5
-    return is_foreground, ~points_in_boxes(centres, grown).any(0), parts.clamp(0, 1)
+def part_losses(
+    logits: Tensor, voxels: VoxelCentres, boxes: Tensor, labels: Tensor
+) -> dict[str, Tensor]:
+    """Losses of (N, 4) logits, against (B, M, 7) boxes whose (B, M) labels are −1 on padding."""
+    centres, focal = voxels.centres, FocalLoss()
+    boxes = torch.where(labels[..., None] >= 0, boxes, torch.nan)
+    grown = torch.cat([boxes[..., :3], boxes[..., 3:6] + 2 * _IGNORED_MARGIN, boxes[..., 6:]], 2)
+    is_background = centres[..., 0].isfinite() & ~points_in_boxes(centres, grown).any(1)
+    owners = first_box_holding(centres, boxes)
+    inside = select(owners >= 0, headroom=2)
+    valid = inside.mask()
+
+    own_boxes = group(boxes, owners.clamp(min=0)).flatten(0, 1)[inside.index]
+    parts = to_box_frame(centres.flatten(0, 1)[inside.index], own_boxes) / own_boxes[:, 3:6] + 0.5
+    parts = parts.clamp(0, 1).where(valid[:, None], 0.0)
+    logits = F.pad(logits.float(), (0, 0, 0, 1))[voxels.rows.flatten()]  # a row even if N is 0
+    own = logits[inside.index]
+    part = F.binary_cross_entropy_with_logits(own[:, :3], parts, reduction="none").mean(1)
+    foreground = focal.of_positives(own[:, 3:], own.new_zeros(len(own)))
+    background = focal.of_background(logits[:, 3:], is_background.flatten())
+    segmentation = masked_mean(foreground, valid) + background / valid.sum().clamp(min=1)
+    return {"loss_seg": segmentation, "loss_part": masked_mean(part, valid)}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.core.weight import masked_mean
 from dw2d3d.modeling.lidar.anchors import decode, encode
 from dw2d3d.modeling.parta2.proposals import POSITIVE_IOU, Rois, Targets
 from dw2d3d.ops import box_corners, from_box_frame, paired_iou_3d, to_box_frame, wrap_angle
@@ -36,28 +37,25 @@ def roi_losses(
     weighting: Weighting,
     iou_backend: str,
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Losses and statistics of (R,) score logits and (R, 7) residuals."""
-    quality = (2 * targets.ious - 0.5).clamp(0, 1)
-    score = F.binary_cross_entropy_with_logits(logits, quality, reduction="sum")
+    """Losses and statistics of all B · R RoIs' score logits and 7 residuals."""
+    quality = (2 * targets.ious.flatten() - 0.5).clamp(0, 1)
+    scores = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
 
-    rows = (targets.ious >= POSITIVE_IOU).nonzero()[:, 0]
-    residuals, regions, truth = residuals[rows], rois.boxes[rows], targets.boxes[rows]
+    valid = targets.ious.flatten() >= POSITIVE_IOU
+    regions, probs = rois.boxes.flatten(0, 1), rois.probs.flatten(0, 1)
+    truth = torch.where(valid[:, None], targets.boxes.flatten(0, 1), regions)
     box = F.smooth_l1_loss(residuals, encode_in_roi(truth, regions), reduction="none", beta=1 / 9)
     refined = decode_in_roi(residuals, regions)
-    count = max(len(rows), 1)
+    count = valid.sum().clamp(min=1)
     terms = {
         "loss_roi_box": Term("box", box.sum(1), count),
         "loss_roi_corner": Term("box", _corner_loss(refined, truth), count),
     }
-    positives = Positives(
-        probs=rois.probs[rows],
-        labels=rois.probs[rows].argmax(1),
-        ious=paired_iou_3d(refined.detach(), truth, iou_backend),
-        objects=truth.unique(dim=0, return_inverse=True)[1],
-        valid=torch.ones_like(rows, dtype=torch.bool),
-    )
+    # The others become empty boxes, on which the PyTorch3D backend spends no call.
+    ious = paired_iou_3d(refined.detach() * valid[:, None], truth, iou_backend)
+    positives = Positives(probs, probs.argmax(1), ious, targets.objects.flatten(), valid)
     losses, statistics = weighting(positives, terms)
-    return {"loss_roi_score": score / max(len(logits), 1), **losses}, statistics
+    return {"loss_roi_score": masked_mean(scores, rois.valid.flatten()), **losses}, statistics
 
 
 def _corner_loss(boxes: Tensor, truth: Tensor) -> Tensor:
