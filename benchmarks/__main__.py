@@ -1,19 +1,25 @@
-"""Measure speed against peers and limits, and print one Markdown table."""
+"""Measure speed against peers and limits, and print one Markdown table.
+
+For a GPU, see `python -m benchmarks gpu --help`.
+"""
 
 from __future__ import annotations
 
 import argparse
 import math
 import os
+import sys
 from importlib import import_module
-from pathlib import Path
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, existing, print_cells
 
 SUITES = ("operators", "commands", "lidar", "steps", "detectors", "growth")
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["gpu"]:
+        import_module("benchmarks.gpu.command").main(sys.argv[2:])
+        return
     options = parse_arguments()
     # Before any library starts its threads; child processes inherit it.
     for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"):
@@ -41,12 +47,6 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def existing(text: str) -> Path:
-    if not Path(text).exists():
-        raise argparse.ArgumentTypeError(f"{text} does not exist")
-    return Path(text).absolute()
-
-
 def cells(row: Row) -> list[str]:
     ours, theirs = amount(row.ours, row.unit), f"{row.peer}: {amount(row.theirs, row.unit)}"
     if row.ours is None or row.theirs is None:
@@ -68,10 +68,6 @@ def amount(value: float | None, unit: str) -> str:
 
 def three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
-
-
-def print_cells(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ A suite is a module with `rows(options) -> Iterator[Row]`, listed in `__main__.S
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import subprocess
@@ -19,6 +20,11 @@ DATA = {
     "coco": "coco:{}/coco/annotations/instances_train2017.json",
     "kitti": "kitti:{}/kitti:train",
     "sunrgbd": "sunrgbd:{}/sunrgbd/sunrgbd_trainval",
+}
+DETECTORS = {  # and the data of each
+    **dict.fromkeys(["fcos", "retinanet", "faster_rcnn"], "coco"),
+    **dict.fromkeys(["pointpillars", "second", "parta2", "mvxnet", "imvoxelnet"], "kitti"),
+    **dict.fromkeys(["votenet", "imvotenet"], "sunrgbd"),
 }
 # CPU time leaves other work on the machine out, but would add up threads, and their idle spinning.
 CLOCK = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
@@ -86,3 +92,14 @@ def call_in(python: str | Path, function: Callable[..., Any], *arguments: object
             answer,
         )
         return json.loads(answer.read_text())
+
+
+def existing(text: str) -> Path:
+    """An argument that names a file or folder."""
+    if not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text} does not exist")
+    return Path(text).absolute()
+
+
+def print_cells(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)

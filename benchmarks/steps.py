@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from itertools import count, repeat
 from typing import Any
 
-from detectron2.engine import SimpleTrainer
+from detectron2.engine import AMPTrainer, SimpleTrainer
 from detectron2.modeling import build_model
 from detectron2.modeling.meta_arch.fcos import FCOS
 from detectron2.solver import build_optimizer
@@ -21,6 +21,7 @@ from benchmarks.harness import DATA, Row, call_in, race
 from dw2d3d.config import load_config
 from dw2d3d.data.image_batches import ImageBatches
 from dw2d3d.engine.set_up import set_up_training
+from dw2d3d.engine.trainer import Trainer
 from dw2d3d.modeling.image.dense import head_norm
 from dw2d3d.modeling.image.fcos import DWFCOS
 
@@ -62,7 +63,7 @@ def rows(options: Namespace) -> Iterator[Row]:
 
 def race_stock(config: str, data: str, batch: int, budget: float) -> dict[str, Any]:
     default, plain = (Stepper(config, data, batch, "SOLVER.AMP.ENABLED", amp) for amp in "10")
-    *ours, stock = race(default, plain, _stock_step(plain), budget=budget)
+    *ours, stock = race(default, plain, stock_step(plain.trainer, range(batch)), budget=budget)
     precisions = [default.precision, plain.precision]
     return {"ours": dict(zip(precisions, ours)), "stock": stock, "dw": share_of_dw(default)}
 
@@ -81,20 +82,21 @@ def share_of_dw(step: Stepper) -> float:
     return 100 * sum(own) / stats.total_tt
 
 
-def _stock_step(ours: Stepper) -> Callable[[], None]:
+def stock_step(ours: Trainer, positions: range, amp: bool = False) -> Callable[[], None]:
     """Detectron2's own model, optimiser and step, with our weights and batch, already loaded."""
-    cfg = ours.trainer.cfg.clone()
+    cfg = ours.cfg.clone()
     cfg.SOLVER.CLIP_GRADIENTS.ENABLED = False  # it has no clipping of the whole model
     if cfg.MODEL.META_ARCHITECTURE == "FCOS":  # which it cannot build from YAML
         parts = DWFCOS.from_config(cfg)
         del parts["weighting"]
-        model = FCOS(**parts)
+        model = FCOS(**parts).to(cfg.MODEL.DEVICE)
     else:
         cfg.MODEL.RETINANET["NORM"] = head_norm(cfg.MODEL.RETINANET.NORM)
         model = build_model(cfg)
-    model.load_state_dict(ours.trainer.model.state_dict())
-    batches = repeat(ImageBatches.__getitem__(ours.trainer.batches, ours.positions))
-    trainer = SimpleTrainer(model.train(), batches, build_optimizer(cfg, model))
+    model.load_state_dict(ours.model.state_dict())
+    batches = repeat(ImageBatches.__getitem__(ours.batches, positions))
+    kind = AMPTrainer if amp else SimpleTrainer
+    trainer = kind(model.train(), batches, build_optimizer(cfg, model))
 
     def step() -> None:
         with EventStorage():

@@ -63,6 +63,8 @@ class CompiledStep(EagerStep):
     Attributes:
         wants_compiling: whether the caller should call `compile` before the next step.
         difference: from the eager step at the last check, as a share of what rounding explains.
+        compile_seconds: how long the last `compile` took, with its check.
+        failure: why training went on eagerly, if it did.
     """
 
     compiler: Callable[..., Any] = staticmethod(partial(torch.compile, options=_INDUCTOR_OPTIONS))
@@ -70,7 +72,8 @@ class CompiledStep(EagerStep):
     def __init__(self, cfg: CfgNode, model: nn.Module, domain: Domain) -> None:
         super().__init__(cfg, model, domain)
         self.image_multiple = domain.image_multiple(model)
-        self.wants_compiling, self.overflows, self.difference = True, 0, math.nan
+        self.wants_compiling, self.overflows = True, 0
+        self.difference, self.compile_seconds, self.failure = math.nan, math.nan, ""
         self.wanted: list[float] = []  # each capacity, by the batches that were measured
         self.capacities: tuple[int, ...] = ()
         self.fast: Callable[[Any], Report] | None = None
@@ -116,7 +119,7 @@ class CompiledStep(EagerStep):
             self.fast = self._launcher(batch)
         except RuntimeError as error:
             return self._give_up(_failure(error))
-        seconds = time.perf_counter() - start
+        self.compile_seconds = seconds = time.perf_counter() - start
         return logger.info("Compiled in %.0f s, and it agrees with the eager step", seconds)
 
     def _reference(self, batch: Any) -> Reference:
@@ -163,7 +166,7 @@ class CompiledStep(EagerStep):
 
     def _give_up(self, reason: str) -> None:
         logger.warning("Training goes on eagerly, since %s", reason)
-        self.fast = None
+        self.fast, self.failure = None, reason
 
     def _shapes(self, batch: Any) -> list[tuple[int, ...]]:
         """All that a compiled step is fixed to."""

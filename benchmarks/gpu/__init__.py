@@ -1,0 +1,1 @@
+"""The full recipes on a GPU, through the real trainer and loader."""
