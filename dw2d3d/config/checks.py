@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import re
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +16,8 @@ from dw2d3d.config.values import flatten, split_class
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.weighting import check_dw
 from dw2d3d.ops import check_iou_backend
+
+logger = logging.getLogger(__name__)
 
 _CHOICES = {
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
@@ -70,13 +74,38 @@ def check_config(cfg: CfgNode) -> None:
     if cfg.MODEL.DEVICE.partition(":")[0] not in ("cpu", "cuda"):
         raise UserError(f"MODEL.DEVICE must be cpu or cuda, not {cfg.MODEL.DEVICE!r}")
     if cfg.MODEL.DEVICE != "cpu" and not torch.cuda.is_available():
-        raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but PyTorch finds no GPU")
+        reason = _wrong_build() or "PyTorch finds no GPU"
+        raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but {reason}")
     _check_pointnet(cfg.MODEL.POINTNET)
     check_dw(cfg)
     try:
         check_iou_backend(cfg.MODEL.DW.IOU_BACKEND)
     except (ImportError, ValueError) as error:
         raise UserError(f"MODEL.DW.IOU_BACKEND: {error}") from None
+
+
+def warn_of_unused_gpu(cfg: CfgNode, typed: Collection[str]) -> None:
+    """For the start of training. `typed` are the keys that the user gave as overrides."""
+    if cfg.MODEL.DEVICE == "cpu" and "MODEL.DEVICE" not in typed and (reason := _wrong_build()):
+        logger.warning("Training on the CPU, since %s", reason)
+
+
+def _wrong_build() -> str | None:
+    """What to tell a user who has an NVIDIA GPU and a PyTorch that can never use it."""
+    if torch.version.cuda or torch.version.hip or not _has_nvidia_gpu():
+        return None
+    return (
+        f"PyTorch {torch.__version__} is a CPU build, which cannot use this machine's NVIDIA GPU. "
+        "Install a CUDA build: see docs/install.md."
+    )
+
+
+def _has_nvidia_gpu() -> bool:
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return any(line.startswith(b"GPU ") for line in listing.stdout.splitlines())
 
 
 def _check_pointnet(pointnet: CfgNode) -> None:
