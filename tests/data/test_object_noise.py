@@ -4,11 +4,12 @@ import pytest
 import torch
 from shapely import Polygon
 
-from dw2d3d.data.object_noise import ObjectNoise, shake_objects
+from dw2d3d.config import load_config
+from dw2d3d.data.object_noise import add_object_noise, draw_noise
 from dw2d3d.ops import box_corners, from_box_frame
 from dw2d3d.structures import Scenes
 
-NOISE = ObjectNoise((1.0, 2.0, 0.5), 0.7)
+NOISE = "INPUT.LIDAR.OBJECT_SHIFT_STD 1,2,0.5 INPUT.LIDAR.OBJECT_MAX_TURN 0.7"
 OFFSETS = torch.tensor([[1.9, 0.9, 0.7], [-1.0, 0.2, -0.3], [0, 0, 2.0]])  # the last is outside
 
 
@@ -23,9 +24,14 @@ def parked_cars(frames, gap):
     return Scenes(points, points[..., 0].isfinite(), boxes, torch.zeros(frames, 16).long())
 
 
+def with_noise(scenes, solid):
+    settings, (frames, boxes) = load_config("second", NOISE.split()).INPUT.LIDAR, solid.shape
+    return add_object_noise(scenes, solid, draw_noise(settings, 0, range(frames), boxes))
+
+
 def test_free_objects_move_by_the_stated_amounts_and_take_their_points():
     before = parked_cars(60, gap=30)
-    after = shake_objects(before, before.labels >= 0, NOISE)
+    after = with_noise(before, before.labels >= 0)
     change = (after.boxes - before.boxes).flatten(0, 1)
     expected = torch.tensor([1, 2, 0.5, 0, 0, 0, 0.7 / 3**0.5])
     torch.testing.assert_close(change.std(0), expected, rtol=0.08, atol=0)
@@ -41,7 +47,7 @@ def test_free_objects_move_by_the_stated_amounts_and_take_their_points():
 def test_crowded_objects_never_meet(gap, least_moved, most_moved):
     before = parked_cars(10, gap)
     before.labels[:, 5] = -1  # of another class: it stays, and is in the way
-    after = shake_objects(before, torch.ones(10, 16, dtype=torch.bool), NOISE)
+    after = with_noise(before, torch.ones(10, 16, dtype=torch.bool))
     moved = (after.boxes != before.boxes).any(2)
     assert not moved[:, 5].any() and least_moved < moved.float().mean() < most_moved
     for frame in box_corners(after.boxes).numpy():
@@ -52,4 +58,4 @@ def test_crowded_objects_never_meet(gap, least_moved, most_moved):
 def test_a_box_that_was_not_pasted_moves_no_point():
     before = parked_cars(2, gap=30)
     before.labels[:] = -1
-    assert shake_objects(before, before.labels >= 0, NOISE).points.equal(before.points)
+    assert with_noise(before, before.labels >= 0).points.equal(before.points)

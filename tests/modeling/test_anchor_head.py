@@ -94,11 +94,10 @@ def test_anchors_are_numbered_as_the_predictions_are():
 def test_assignment_equals_comparing_every_anchor_with_every_box(seed):
     boxes, labels = random_targets(seed)
     match = assign(grid(), boxes, labels)
-    assert match.dropped == 0
     for frame in range(2):
         owners = torch.where(match.is_background[frame], -1, -2)
-        valid = match.valid[frame]
-        owners[match.anchors[frame, valid]] = match.boxes[frame, valid]
+        valid = match.valid & (match.frames == frame)
+        owners[match.anchors[valid]] = match.boxes[valid]
         assert owners.equal(slow_assign(boxes[frame], labels[frame]))
         assert valid.sum() == (owners >= 0).sum()
 
@@ -116,12 +115,11 @@ def test_matching_any_class_gives_each_classs_anchors_every_box(seed):
     assert (labels[0, owners] != anchor_class)[owners >= 0].any()
 
 
-def test_positives_past_the_room_are_counted():
+def test_a_box_keeps_all_its_positives_however_many():
     lenient = AnchorGrid([AnchorClass((4, 4, 1.5), -1, 0.45, 0.45)], (0, 0), (0.32, 0.32), (40, 40))
     box = torch.tensor([6.4, 6.4, -1, 4, 4, 1.5, 0])
     match = assign(lenient, box.view(1, 1, 7), torch.zeros(1, 1, dtype=torch.long))
-    assert match.dropped > 0
-    assert match.valid.sum() + match.dropped == (~match.is_background).sum()
+    assert match.valid.sum() == (~match.is_background).sum() > 100
 
 
 def test_coding():

@@ -3,8 +3,9 @@
 import torch
 
 from dw2d3d.data.moves import move_points, move_projection
-from dw2d3d.modeling.indoor.image_cues import Boxes2D, image_cues
+from dw2d3d.modeling.indoor.image_cues import image_cues
 from dw2d3d.structures import Cameras
+from dw2d3d.structures.rooms import Boxes2D
 
 # u = 100 x / y + 50 and v = −100 z / y + 40.
 PROJECTION = torch.tensor([[100.0, 50, 0, 0], [0, 40, -100, 0], [0, 1, 0, 0]])

@@ -96,7 +96,7 @@ def test_the_losses_reach_every_layer(streets, config):
     if config == "parta2_dw":
         scenes = domain.scenes(batch)[0]
         truth, labels = scenes.boxes[scenes.labels >= 0], scenes.labels[scenes.labels >= 0]
-        model.head.best_boxes = lambda *_: (truth + 0.03, torch.eye(3)[labels])
+        model.head.decode_best = lambda *_: (truth[None] + 0.03, torch.eye(3)[labels][None])
         losses = model.losses(scenes)[0]
     else:
         losses = domain.losses(model, batch)[0]

@@ -7,12 +7,13 @@ import pytest
 import torch
 from fvcore.nn import sigmoid_focal_loss
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from dw2d3d import detected_weight
 from dw2d3d.config import load_config
 from dw2d3d.core import DetectedWeight, Weighting
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.parta2.part_head import part_features, part_losses
+from dw2d3d.modeling.parta2.part_head import VoxelCentres, part_features, part_losses
 from dw2d3d.modeling.parta2.proposals import Rois, Targets, propose, sample
 from dw2d3d.modeling.parta2.roi_losses import decode_in_roi, encode_in_roi, roi_losses
 from dw2d3d.modeling.parta2.roi_network import roi_aware_pool
@@ -32,6 +33,19 @@ def share_of_box(point, box):
     return torch.tensor([cos * x + sin * y, cos * y - sin * x, z]) / box[3:6] + 0.5
 
 
+def as_voxels(centres):
+    """Each frame's (N, 3) centres, whose rows of features follow one another."""
+    sizes = list(map(len, centres))
+    rows = pad_sequence(torch.arange(sum(sizes)).split(sizes), batch_first=True)
+    return VoxelCentres(pad_sequence(centres, batch_first=True, padding_value=math.nan), rows)
+
+
+def with_padding(boxes, count):
+    """Each frame's boxes, filled up with ones that would hold voxels; and the mask of the real."""
+    padded = torch.stack([torch.cat([own, random_boxes(count - len(own))]) for own in boxes])
+    return padded, torch.arange(count) < torch.tensor(list(map(len, boxes)))[:, None]
+
+
 def test_pooling_equals_a_loop():
     torch.manual_seed(0)
     rois = [random_boxes(count) for count in (3, 2, 0, 2)]
@@ -39,14 +53,15 @@ def test_pooling_equals_a_loop():
     features, parts = torch.randn(520, 5).relu(), torch.rand(520, 4)
     frames = torch.repeat_interleave(torch.tensor([300, 0, 20, 200]))
     cells = defaultdict(list)
-    for roi, (frame, box) in enumerate(zip([0, 0, 0, 1, 1, 3, 3], torch.cat(rois))):
+    for roi, box in zip([0, 1, 2, 3, 4, 9, 10], torch.cat(rois)):
         for voxel, point in enumerate(torch.cat(centres)):
             x, y, z = (share_of_box(point, box) * 4).floor().tolist()
-            if frames[voxel] == frame and all(0 <= index < 4 for index in (x, y, z)):
+            if frames[voxel] == roi // 3 and all(0 <= index < 4 for index in (x, y, z)):
                 cells[roi, z, y, x].append(voxel)
-    pooled = roi_aware_pool(rois, centres, features, parts, 4)
+    boxes, valid = with_padding(rois, 3)
+    pooled = roi_aware_pool(Rois(boxes, None, valid), as_voxels(centres), features, parts, 4)
     places = list(map(tuple, torch.stack(pooled.sites.places, 1).tolist()))
-    assert pooled.sites.shape == (7, 4, 4, 4) and places == sorted(cells) and len(places) > 50
+    assert pooled.sites.shape == (12, 4, 4, 4) and places == sorted(cells) and len(places) > 50
     assert pooled.features.equal(torch.stack([features[cells[p]].amax(0) for p in places]))
     torch.testing.assert_close(pooled.parts, torch.stack([parts[cells[p]].mean(0) for p in places]))
 
@@ -68,7 +83,9 @@ def test_part_losses_equal_a_loop():
         segmentation += sigmoid_focal_loss(logits[row, 3], torch.tensor(1.0 * bool(inside)), 0.25)
     assert ignored > 10 and len(parts) > 50
     expected = {"loss_seg": segmentation / len(parts), "loss_part": sum(parts) / len(parts)}
-    torch.testing.assert_close(part_losses(logits, centres, boxes), expected)
+    boxes, valid = with_padding(boxes, 6)
+    losses = part_losses(logits, as_voxels(centres), boxes, valid.long() - 1)
+    torch.testing.assert_close(losses, expected)
 
 
 def test_only_likely_foreground_passes_its_parts_on():
@@ -80,9 +97,10 @@ def test_only_likely_foreground_passes_its_parts_on():
 def test_training_nms_ignores_headings_and_testing_nms_does_not():
     boxes = CAR.repeat(3, 1)
     boxes[1, 6], boxes[2, 0] = 1.5, 20
-    candidates = Rois(boxes, torch.tensor([[0.9, 0], [0, 0.8], [0.7, 0]]))
-    assert propose(candidates, 9, training=True).boxes.equal(boxes[[0, 2]])
-    assert propose(candidates, 2, training=False).boxes.equal(boxes[[0, 1]])
+    probs = torch.tensor([[[0.9, 0], [0, 0.8], [0.7, 0]]])
+    for count, training, kept in [(9, True, [0, 2]), (2, False, [0, 1])]:
+        rois = propose(boxes[None], probs, count, training=training)
+        assert rois.boxes[rois.valid].equal(boxes[kept])
 
 
 @pytest.mark.parametrize(
@@ -102,7 +120,10 @@ def test_rois_are_drawn_in_the_recipes_shares(offered, expected):
     boxes[:, 0] += torch.tensor([0.2, 2.0, 0.0])[kinds] + 0.1 * torch.rand(len(kinds))
     probs = torch.eye(2)[(kinds == 2).long()]  # the easy ones fit, but are of another class
     truth = torch.stack([CAR + torch.tensor([0, 9, 0, 0, 0, 0, 0]), CAR])
-    rois, targets = sample(Rois(boxes, probs), truth, torch.tensor([1, 0]), 128)
+    boxes, valid = with_padding([boxes], 600)
+    offer = Rois(boxes, F.pad(probs, (0, 0, 0, 600 - len(probs)))[None], valid)
+    rois, targets = sample(offer, truth[None], torch.tensor([[1, 0]]), 128)
+    rois, targets = (type(x)(*(field[rois.valid] for field in x)) for x in (rois, targets))
     bands = 2 - torch.bucketize(targets.ious, torch.tensor([0.1, 0.55]))
     assert bands.bincount(minlength=3).tolist() == list(expected)
     assert (targets.boxes[bands < 2] == CAR).all()
@@ -125,7 +146,7 @@ def test_roi_losses_equal_a_loop(dw):
     truth = random_boxes(40)
     boxes = truth + 0.15 * torch.randn(40, 7)
     boxes[::2, 6] += math.pi
-    rois, ious = Rois(boxes, torch.rand(40, 3)), paired_iou_3d(boxes, truth)
+    all_probs, ious = torch.rand(40, 3), paired_iou_3d(boxes, truth)
     logits, residuals = torch.randn(40), 0.02 * torch.randn(40, 7)
     refined, terms = decode_in_roi(residuals, boxes), []
     positive = (ious >= 0.55).nonzero()[:, 0]
@@ -136,13 +157,15 @@ def test_roi_losses_equal_a_loop(dw):
         errors = (residuals - encode_in_roi(truth, boxes))[row].abs()
         box = sum(4.5 * e**2 if e < 1 / 9 else e - 1 / 18 for e in errors)
         terms.append(torch.stack([box, corner]))
-    probs, refined_ious = rois.probs[positive], paired_iou_3d(refined, truth)[positive]
+    probs, refined_ious = all_probs[positive], paired_iou_3d(refined, truth)[positive]
     weights = detected_weight(probs, probs.argmax(1), refined_ious, iou_threshold=0.5, beta=3)
     assert 10 < len(positive) < 40 and weights.std() > 0.05
     means = (torch.stack(terms) * (weights[:, None] if dw else 1)).mean(0)
     score = F.binary_cross_entropy(logits.sigmoid(), (2 * ious - 0.5).clamp(0, 1))
     weighting = DetectedWeight(0.5, beta=3) if dw else Weighting(0.5)
-    losses, _ = roi_losses(logits, residuals, rois, Targets(truth, ious), weighting, "exact")
+    rois = Rois(boxes[None], all_probs[None], torch.ones(1, 40, dtype=torch.bool))
+    targets = Targets(truth[None], ious[None], torch.arange(40)[None])
+    losses, _ = roi_losses(logits, residuals, rois, targets, weighting, "exact")
     torch.testing.assert_close(list(losses.values()), [score, *means])
 
 

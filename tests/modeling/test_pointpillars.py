@@ -9,6 +9,7 @@ from dw2d3d.engine.domains import domain_of
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder
 from dw2d3d.ops import VoxelGrid, voxelize
+from dw2d3d.ops.fixed_shapes import trace
 
 GRID = VoxelGrid((60, -2, -3), (63, 2, 1), (0.5, 0.5, 4))
 
@@ -78,12 +79,15 @@ def test_the_training_step_is_one_graph_of_fixed_shapes(streets):
         graphs.append(graph)
         return graph
 
-    traced = torch.compile(domain.losses, backend=record, fullgraph=True, dynamic=False)
+    @torch.compile(backend=record, fullgraph=True, dynamic=False)
+    def traced(draws):
+        return trace(lambda: domain.losses(model, draws), capacities=[1024])[0]
+
     for step in range(3):
         draws = batches[range(2 * step, 2 * step + 2)]
-        torch.testing.assert_close(traced(model, draws), domain.losses(model, draws))
+        torch.testing.assert_close(traced(draws), domain.losses(model, draws))
     assert len(graphs) == 1
-    assert ".item(" not in graphs[0].code and "nonzero" not in graphs[0].code
+    assert ".item(" not in graphs[0].code and "nonzero(" not in graphs[0].code
 
 
 def test_detections_do_not_depend_on_the_rest_of_the_batch():

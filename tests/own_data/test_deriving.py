@@ -75,7 +75,7 @@ def test_anchor_coverage_agrees_with_the_assignment():
     expected = np.mean(best_anchor_ious(cfg, "Pedestrian", boxes) >= 0.35)
     frames = torch.tensor(boxes).float().view(20, 100, 7)
     match = assign(build_detector(cfg).head.anchors, frames, torch.ones(20, 100).long())
-    found = sum(len(own[valid].unique()) for own, valid in zip(match.boxes, match.valid)) / 2000
+    found = len((100 * match.frames + match.boxes)[match.valid].unique()) / 2000
     assert 0.3 < expected < 0.8 and found == pytest.approx(expected, abs=0.05)
 
 

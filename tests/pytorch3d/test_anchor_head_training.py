@@ -31,6 +31,8 @@ def test_the_anchor_head_learns_with_dw_through_pytorch3d():
     network = BevNetwork(16, widths=[16, 16], depths=[2, 2], strides=[2, 2], up_width=16)
     model = torch.nn.Sequential(PillarEncoder(grid, 16), network, head)
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    # At a constant learning rate Adam never settles, and rounding would decide the last step.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60)
 
     history = []
     with mock.patch.object(
@@ -41,6 +43,7 @@ def test_the_anchor_head_learns_with_dw_through_pytorch3d():
             optimizer.zero_grad()
             sum(losses.values()).backward()
             optimizer.step()
+            schedule.step()
             history.append({"loss": sum(losses.values()), **statistics})
     first, last = history[0], history[-1]
     assert spy.call_count == 2 * 60  # once for each car, and never for padding
