@@ -20,7 +20,7 @@ from dw2d3d.engine.cuda_graph import CudaGraph
 from dw2d3d.engine.domains import Domain
 from dw2d3d.engine.step import EagerStep, Report
 from dw2d3d.engine.step_check import Reference, as_a_trial
-from dw2d3d.ops.custom import allow_kernels, twins_only
+from dw2d3d.ops.custom import allow_kernels
 from dw2d3d.ops.fixed_shapes import Demand, same_choices, trace
 from dw2d3d.structures.batches import map_tensors, round_up, tensors_of, to_device
 
@@ -106,8 +106,8 @@ class CompiledStep(EagerStep):
             for each in batches:
                 self._measure(self.load(each))
         with same_choices():
-            reference = self._reference(batch := self.load(batch))
             try:
+                reference = self._reference(batch := self.load(batch))
                 self.difference, where = self._compile_and_compare(reference, batch)
             except Exception as error:
                 return self._give_up(_failure(error))
@@ -126,8 +126,7 @@ class CompiledStep(EagerStep):
         def eager() -> Report:
             return self.backward(*self._measure(batch))
 
-        with twins_only():
-            reference = Reference(self.model, eager, self.bf16)
+        reference = Reference(self.model, eager, self.bf16)
         torch.cuda.empty_cache()  # the eager step needs more than the compiled one will
         return reference
 

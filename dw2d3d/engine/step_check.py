@@ -2,7 +2,8 @@
 
 Rounding makes the two differ, in bf16 by tens of percent in some layers' gradients. So the eager
 step runs a second time with its weights disturbed by as much as rounding would, and that difference
-is the yardstick.
+is the yardstick. A small fault in a kernel could hide within it, so each call of one is also compared
+with its twin.
 """
 
 from __future__ import annotations
@@ -16,11 +17,13 @@ from torch import Tensor, nn
 
 from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.step import Report
+from dw2d3d.ops.custom import checking_kernels, twins_only
 
 _TIMES_THE_NOISE = 2.5
 _ROUNDING = {True: 2**-8, False: 2**-11}  # of bf16, and of the TF32 that GPUs convolve in
 _SLACK = {True: 0.03, False: 0.005}  # relative; one trial can find too little noise by chance
 _NEGLIGIBLE = 0.01  # of the largest loss or gradient: anything smaller has that one's slack
+_KERNEL_ERROR = 0.05  # bf16 rounds by a tenth of this, and one tie in NMS moves many indices
 
 
 class Outcome(NamedTuple):
@@ -33,12 +36,15 @@ class Reference:
 
     def __init__(self, model: nn.Module, run: Callable[[], Report], bf16: bool) -> None:
         self.model, self.slack = model, _SLACK[bf16]
-        self.expected = self._outcome(run)
-        self.disturbed = self._outcome(run, _ROUNDING[bf16])
+        with checking_kernels() as self.kernel_errors:
+            self.expected = self._outcome(run)
+        with twins_only():
+            self.disturbed = self._outcome(run, _ROUNDING[bf16])
 
     def worst_difference(self, run: Callable[[], Report]) -> tuple[float, str]:
         """How far another step is from it, where over 1 is more than rounding; and in what."""
-        differences, outcomes = [], (self._outcome(run), self.expected, self.disturbed)
+        differences = [(error / _KERNEL_ERROR, name) for name, error in self.kernel_errors.items()]
+        outcomes = self._outcome(run), self.expected, self.disturbed
         for kind, found, expected, disturbed in zip(("", "the gradient of "), *outcomes):
             largest = max(each.norm() for each in expected.values())
             for name, value in expected.items():

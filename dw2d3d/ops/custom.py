@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _LIBRARY = torch.library.Library("dw2d3d", "DEF")
 _kernels_allowed = True
+_errors: dict[str, float] | None = None
 
 
 def operator(
@@ -37,11 +38,15 @@ def operator(
         name = twin.__name__.lstrip("_")
 
         def run(first: Tensor, *others: Any) -> Any:
-            function = twin
-            if kernels and _uses_kernels(first):
-                function = getattr(import_module(f"dw2d3d.ops.kernels.{kernels}"), name)
             with torch.autocast(first.device.type, enabled=False):
-                return function(first, *others)
+                if not kernels or not _uses_kernels(first):
+                    return twin(first, *others)
+                kernel = getattr(import_module(f"dw2d3d.ops.kernels.{kernels}"), name)
+                if _errors is None:
+                    return kernel(first, *others)
+                expected = twin(first, *others)
+                _errors[name] = max(_errors.get(name, 0), _error(kernel(first, *others), expected))
+                return expected
 
         _LIBRARY.define(name + schema)
         _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
@@ -66,6 +71,27 @@ def twins_only() -> Iterator[None]:
         yield
     finally:
         allow_kernels(before)
+
+
+@contextmanager
+def checking_kernels() -> Iterator[dict[str, float]]:
+    """Within it, the twins give the results, and the dict takes each kernel's worst error."""
+    global _errors
+    _errors = {}
+    try:
+        yield _errors
+    finally:
+        _errors = None
+
+
+def _error(found: Any, expected: Any) -> float:
+    """Relative for real numbers. For indices, the share of them that differ."""
+    if not isinstance(expected, Tensor):
+        return max(map(_error, found, expected))
+    if not expected.is_floating_point():
+        return (found != expected).sum().item() / max(expected.numel(), 1)
+    error = (found.float() - expected).norm() / expected.float().norm().clamp(min=1e-30)
+    return error.nan_to_num(torch.inf).item()
 
 
 def _uses_kernels(tensor: Tensor) -> bool:
