@@ -1,4 +1,4 @@
-# No build strings, so that conda picks CUDA builds on a machine with a GPU.
+# For an NVIDIA GPU, `make env` appends the dependencies of environment-cuda.yml to these.
 name: dw2d3d
 channels:
   - conda-forge
@@ -34,5 +34,6 @@ dependencies:
   # For `make test`
   - mypy
   - pytest
+  - pytest-xdist>=3.6
   - ruff
   - shapely
