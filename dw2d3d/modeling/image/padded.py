@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from detectron2.layers import ROIAlign
+from detectron2.layers import DeformConv, ModulatedDeformConv, ROIAlign
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.poolers import assign_boxes_to_levels
@@ -33,8 +33,13 @@ def takes_padded_batches(model: Any) -> bool:
         is_stock = model.is_stock()
     else:
         is_stock = type(model) is GeneralizedRCNN and _is_plain_faster_rcnn(model)
-    # On Detectron2's main branch, a backbone can ask for square images.
-    return is_stock and not getattr(model.backbone, "padding_constraints", {}).get("square_size")
+    return (
+        is_stock
+        # On Detectron2's main branch, a backbone can ask for square images.
+        and not getattr(model.backbone, "padding_constraints", {}).get("square_size")
+        # Their kernels cannot be compiled, and do not take channels-last images.
+        and not any(isinstance(x, (DeformConv, ModulatedDeformConv)) for x in model.modules())
+    )
 
 
 def _is_plain_faster_rcnn(model: GeneralizedRCNN) -> bool:
