@@ -42,7 +42,7 @@ def _losses(
     index, owners = matching.sample(owners, count, int(count * rpn.positive_fraction))
     positive, sources = owners >= 0, anchors[index]
     targets = group(batch.truth.boxes, owners.clamp(min=0)).where(positive[..., None], sources)
-    rows = (x.flatten(0, 1) for x in (group(deltas, index).float(), sources, targets))
+    rows = group(deltas, index).flatten(0, 1).float(), sources.flatten(0, 1), targets.flatten(0, 1)
     box, _ = regress(rpn.box2box_transform, *rows, rpn.box_reg_loss_type, rpn.smooth_l1_beta)
     objectness = F.binary_cross_entropy_with_logits(
         group(logits, index)[..., 0].float(), positive.float(), reduction="none"
