@@ -137,3 +137,12 @@ def test_padding_changes_nothing(case):
 def test_empty_frames_train_in_both_paths(case, no_boxes, no_points):
     losses = case.check_padding(without_points(without_boxes(case.batch, no_boxes), no_points))
     assert sum(losses.values()).isfinite()
+
+
+@pytest.mark.parametrize("case", ["pointpillars", *SPARSE], indirect=True)
+def test_an_overflow_shows_in_the_demands_and_reads_nothing_out_of_bounds(case):
+    with torch.no_grad():
+        _, demands = trace(lambda: case.domain.losses(case.model, case.batch))
+    capacities = [int(demand.count) // 2 + 1 for demand in demands]
+    _, demands = case.step(case.batch, capacities)
+    assert any(demand.count > capacity for demand, capacity in zip(demands, capacities))
