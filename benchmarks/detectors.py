@@ -26,7 +26,7 @@ def rows(options: Namespace) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             keys += _first_stage(config, keys, folder)
             ours, plain = (measure(config, keys + more, steps=24) for more in ([], FLOAT32))
-        seconds = [1 / cost.frames_per_second for cost in (ours, plain)]
+        seconds = 1 / ours.frames_per_second, 1 / plain.frames_per_second
         yield Row(f"`{config}` on a CPU, a frame", peer, *seconds)
         yield Row(f"`{config}`, memory", peer, ours.megabytes, plain.megabytes, None, "MB")
 

@@ -94,6 +94,7 @@ def stock_step(ours: Trainer, positions: range, amp: bool = False) -> Callable[[
         cfg.MODEL.RETINANET["NORM"] = head_norm(cfg.MODEL.RETINANET.NORM)
         model = build_model(cfg)
     model.load_state_dict(ours.model.state_dict())
+    assert isinstance(ours.batches, ImageBatches)
     batches = repeat(ImageBatches.__getitem__(ours.batches, positions))
     kind = AMPTrainer if amp else SimpleTrainer
     trainer = kind(model.train(), batches, build_optimizer(cfg, model))

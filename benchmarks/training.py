@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import harmonic_mean
 from typing import NamedTuple
@@ -27,12 +27,14 @@ class Cost(NamedTuple):
     megabytes: float  # at the peak: of the GPU, or else of the main process
 
 
-def measure(config: str, overrides: Sequence[str], steps: int) -> Cost:
+def measure(
+    config: str, overrides: Sequence[str], steps: int, variables: Mapping[str, str] | None = None
+) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, str(TRAIN_NET), "--config-file", config, *overrides]
         command += ["OUTPUT_DIR", folder, "DATASETS.TEST", "", "SOLVER.MAX_ITER", str(steps)]
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        environment, start = {**os.environ, **(variables or {})}, time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)

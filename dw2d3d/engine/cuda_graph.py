@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,8 +20,8 @@ class CudaGraph:
         self.batch, self.graph = map_tensors(torch.clone, batch), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):  # libraries set themselves up on a stream's first use
-            run(self.batch)
+        with torch.cuda.stream(stream), _refusing_to_wait():
+            run(self.batch)  # libraries set themselves up on a stream's first use
         # "thread_local" lets the loader's thread go on pinning memory.
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
             self.report = run(self.batch)
@@ -29,3 +31,16 @@ class CudaGraph:
             fixed.copy_(tensor, non_blocking=True)
         self.graph.replay()
         return self.report._replace(values=self.report.values.clone())
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """A wait for the device cannot be recorded, and a broken recording can spoil later steps."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that this mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -19,7 +19,7 @@ from dw2d3d.ops.custom import operator
 class Selection(NamedTuple):
     """N places in a flattened mask: those that are True, in order, and then any padding."""
 
-    index: Tensor  # (N,) always within the mask
+    index: Tensor  # type: ignore[assignment]  # (N,) always within the mask
     valid: Tensor | None  # (N,) False on padding; None if there is none
 
     def mask(self) -> Tensor:
@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 class Demand(NamedTuple):
     """How many places one call of `select` found."""
 
-    count: Tensor  # ()
+    count: Tensor  # type: ignore[assignment]  # ()
     headroom: float
 
 
