@@ -14,6 +14,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from dw2d3d.config.checks import warn_of_unused_gpu
 from dw2d3d.engine import files, signals
 from dw2d3d.engine.classes import check_test_sets
 from dw2d3d.engine.deriving import check_intensities
@@ -46,6 +47,7 @@ def train(
     last = _last_to_resume(cfg, resume=resume, overwrite=overwrite)
     staged = not last and needs_first_stage(cfg, typed)
     with file_log() as keep_log_in:
+        warn_of_unused_gpu(cfg, typed)
         trainer = set_up_training(cfg, last, typed, staged=staged)
         if trainer.finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)

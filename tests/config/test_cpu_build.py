@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import torch
 
+from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import warn_of_unused_gpu
 from dw2d3d.errors import UserError
@@ -71,3 +72,12 @@ def test_a_driver_that_hangs_does_not_stop_training(machine, monkeypatch, caplog
     monkeypatch.setattr(subprocess, "run", hang)
     warn_of_unused_gpu(cfg, typed=[])
     assert not caplog.messages
+
+
+def test_a_run_logs_the_warning_once(machine, streets, tmp_path, capsys):
+    machine()
+    keys = ["DATASETS.TRAIN", f"kitti:{streets}:train", "DATASETS.TEST", ""]
+    keys += ["SOLVER.MAX_ITER", "1", "OUTPUT_DIR", str(tmp_path / "run")]
+    main(["train", "--config-file", "pointpillars_dw", "--demo", *keys])
+    assert capsys.readouterr().out.count("is a CPU build") == 1
+    assert "is a CPU build" in (tmp_path / "run" / "log.txt").read_text()
