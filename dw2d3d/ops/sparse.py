@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from dw2d3d.ops.convolution import matmul
@@ -51,8 +52,15 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        to_features, to_weight = _sparse_conv_backward(gradient, *ctx.saved_tensors)
-        return to_features, to_weight, None, None
+        # A second derivative must raise. As a decorator, the guard would stop torch.compile.
+        if torch.is_grad_enabled():
+            return once_differentiable(_gradients)(ctx, gradient)
+        return _gradients(ctx, gradient)
+
+
+def _gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    to_features, to_weight = _sparse_conv_backward(gradient, *ctx.saved_tensors)
+    return to_features, to_weight, None, None
 
 
 def _empty_output(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:

@@ -97,3 +97,11 @@ def test_bf16_features_give_float32_weights_their_gradient(sites):
     assert outputs[1].dtype == torch.bfloat16
     exact, rounded = (torch.autograd.grad(x.float().square().sum(), weight)[0] for x in outputs)
     assert (exact - rounded).norm() <= 0.01 * exact.norm()
+
+
+def test_a_second_derivative_is_refused(sites):
+    features, weight = random(len(sites), 2), random(27, 2, 3)
+    loss = sparse_conv(features, weight, sites.neighbours).square().sum()
+    (gradient,) = torch.autograd.grad(loss, features, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        gradient.sum().backward()
