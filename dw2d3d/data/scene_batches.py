@@ -105,7 +105,8 @@ class SceneBatches:
             shuffler.permutation(points.shape[1]),
         )
         noise = draw_noise(self.settings, self.seed, positions, boxes.shape[1])
-        return Draws(*(torch.from_numpy(np.ascontiguousarray(array)) for array in arrays), noise)
+        tensors = [torch.from_numpy(np.ascontiguousarray(array)) for array in arrays]
+        return Draws._make([*tensors, noise])
 
     def _draw_objects(self, position: int, own: np.ndarray) -> np.ndarray:
         """Objects that would bring each class of a frame's own up to its count."""

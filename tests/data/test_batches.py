@@ -102,6 +102,22 @@ def test_a_frame_depends_on_its_position_and_the_seed_alone(records):
     assert not whole.boxes.equal(scenes(records, "SEED 1").boxes)
 
 
+def test_object_noise_depends_on_the_position_and_the_seed_alone(records):
+    noisy = f"{STILL} INPUT.LIDAR.OBJECT_SHIFT_STD 1,1,0.5"
+    whole, part = scenes(records, noisy), scenes(records, noisy, range(3, 5))
+    assert whole.boxes[3:5].equal(part.boxes)
+    assert not whole.boxes[:, 0].equal(scenes(records, STILL).boxes[:, 0])
+
+
+def test_a_batch_grows_to_hold_all_that_was_drawn_for_pasting(records):
+    batches = SceneBatches(load_config("pointpillars"), records)
+    usual = augment(batches[range(3)])[0]
+    batches.paste_capacity = 1
+    grown = augment(batches[range(3)])[0]
+    assert grown.points.shape != usual.points.shape and grown.labels.equal(usual.labels)
+    assert rows(grown.points[grown.point_mask]) == rows(usual.points[usual.point_mask])
+
+
 def test_the_cache_notices_changed_scans_and_labels(own_streets):
     def first_clouds():
         store = ScanStore(load_dataset(f"kitti:{own_streets}:train", ["lidar"]).records)

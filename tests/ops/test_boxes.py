@@ -6,6 +6,7 @@ import torch
 from shapely import affinity
 
 from dw2d3d.ops import box_corners, points_in_boxes, wrap_angle
+from dw2d3d.ops.boxes import first_box_holding
 
 RANGES = [(-math.pi, 2 * math.pi), (0, 2 * math.pi), (0, math.pi), (math.pi / 4, math.pi)]
 
@@ -66,3 +67,14 @@ def test_no_points_or_no_boxes():
     assert points_in_boxes(torch.ones(0, 3), torch.ones(2, 7)).shape == (2, 0)
     assert points_in_boxes(torch.ones(5, 3), torch.ones(0, 7)).shape == (0, 5)
     assert box_corners(torch.ones(0, 7)).shape == (0, 8, 3)
+
+
+@pytest.mark.parametrize("count", [0, 1, 255, 256, 300])
+def test_a_point_belongs_to_the_first_box_that_holds_it(count):
+    boxes = torch.tensor([0, 0, 0, 3, 1, 1, 0.0]).repeat(count, 1)
+    boxes[:, 0] = torch.arange(count)  # each overlaps the next two
+    points = torch.arange(-2.0, count + 2)[:, None] * torch.eye(3)[0]
+    expected = [
+        next((box for box in range(count) if abs(x - box) <= 1), -1) for x in range(-2, count + 2)
+    ]
+    assert first_box_holding(points, boxes).tolist() == expected

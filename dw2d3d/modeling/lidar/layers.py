@@ -31,6 +31,7 @@ class RowNorm(nn.BatchNorm1d):
         return F.batch_norm(rows, *statistics, self.weight, self.bias, eps=self.eps)
 
     def _statistics(self, rows: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.running_mean is not None and self.running_var is not None
         count = valid.sum()
         mean = rows.where(valid, 0.0).sum(0) / count.clamp(min=1)
         variance = (rows - mean).where(valid, 0.0).square().sum(0) / count.clamp(min=1)
