@@ -44,16 +44,18 @@ def rotated_nms(
     order = scores.argsort(descending=True, stable=True)
     ranked = boxes.detach()[order]
     kind = torch.zeros_like(order) if classes is None else classes[order]
-    compiled = _HAS_NUMBA and boxes.is_cpu and iou in (paired_iou_bev, paired_iou_3d)
+    compiled = _HAS_NUMBA and iou in (paired_iou_bev, paired_iou_3d)
     return order[(_one_by_one if compiled else _in_blocks)(ranked, kind, iou_threshold, iou)]
 
 
 def _one_by_one(ranked: Tensor, kind: Tensor, iou_threshold: float, iou: Iou) -> Tensor:
-    """(K,) the ranks that are kept, by a loop in Numba."""
+    """(K,) the ranks that are kept, by a loop in Numba, which beats a GPU's many small launches."""
     from dw2d3d.ops.kernels.numba_nms import greedy  # Numba is slow to import
 
-    arrays = (x.contiguous().numpy() for x in (ranked.double(), is_proper(ranked), kind.long()))
-    return torch.from_numpy(greedy(*arrays, float(iou_threshold), iou is paired_iou_3d))
+    boxes = ranked.cpu()
+    arrays = (x.contiguous().numpy() for x in (boxes.double(), is_proper(boxes), kind.cpu().long()))
+    kept = greedy(*arrays, float(iou_threshold), iou is paired_iou_3d)
+    return torch.from_numpy(kept).to(ranked.device)
 
 
 def _in_blocks(ranked: Tensor, kind: Tensor, iou_threshold: float, iou: Iou) -> Tensor:
