@@ -39,6 +39,7 @@ class _Trace:
     capacities: Sequence[int] | None = None
     demands: list[Demand]
     choices = 0
+    last_draw: Tensor | None = None
     tape: dict[int, Tensor] | None = None
 
 
@@ -58,7 +59,7 @@ def trace(
     try:
         return function(), demands
     finally:
-        _trace.active, _trace.capacities, _trace.demands = False, None, []
+        _trace.active, _trace.capacities, _trace.demands, _trace.last_draw = False, None, [], None
 
 
 def has_fixed_shapes() -> bool:
@@ -103,6 +104,17 @@ def decisive(values: Tensor) -> Tensor:
     return _taped(values.detach(), _trace.choices)
 
 
+def draw_like(tensor: Tensor) -> Tensor:
+    """Decisive float32 numbers from 0 to 1, the same from one seed whether compiled or not.
+
+    The compiler would reorder plain draws, so each is made to wait for the one before.
+    """
+    numbers = _draw(tensor.detach(), _trace.last_draw)
+    if _trace.active:
+        _trace.last_draw = numbers
+    return decisive(numbers)
+
+
 @contextmanager
 def same_choices() -> Iterator[None]:
     """Within it, every `trace` gets the `decisive` values of the first one."""
@@ -118,3 +130,11 @@ def _taped(values: Tensor, number: int) -> Tensor:
     if _trace.tape is not None:
         values = _trace.tape.setdefault(number, values.clone())
     return values.clone(memory_format=torch.contiguous_format)
+
+
+@operator(
+    "(Tensor like, Tensor? after) -> Tensor",
+    lambda like, _: like.new_empty(like.shape, dtype=torch.float32),
+)
+def _draw(like: Tensor, after: Tensor | None) -> Tensor:
+    return torch.rand_like(like, dtype=torch.float32, memory_format=torch.contiguous_format)

@@ -14,7 +14,7 @@ from dw2d3d.modeling.indoor.pointnet import PointLayers
 from dw2d3d.modeling.indoor.vote_head import VoteHead
 from dw2d3d.modeling.indoor.votenet import VoteNet, build_vote_head
 from dw2d3d.modeling.losses import Scalars
-from dw2d3d.ops.fixed_shapes import decisive
+from dw2d3d.ops.fixed_shapes import draw_like
 from dw2d3d.ops.point_sampling import group
 from dw2d3d.structures.rooms import Boxes2D, Rooms
 
@@ -85,7 +85,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         assert rooms.cameras is not None and rooms.boxes_2d is not None
         (seeds, features), boxes = super().seeds(rooms), rooms.boxes_2d
         if self.training:
-            luck, boxes = torch.rand_like(seeds), _random_half(boxes)
+            luck, boxes = draw_like(seeds), _random_half(boxes)
         else:  # the same draw every time, so that scores repeat
             luck = torch.rand(seeds.shape[1:], generator=torch.Generator().manual_seed(0))
             luck = luck.to(seeds.device).expand_as(seeds)
@@ -126,5 +126,5 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
 
 def _random_half(boxes: Boxes2D) -> Boxes2D:
     real = boxes.scores.sum(2) > 0
-    rank = (decisive(torch.rand_like(boxes.corners[..., 0])) - real.float()).argsort(1).argsort(1)
+    rank = (draw_like(boxes.corners[..., 0]) - real.float()).argsort(1).argsort(1)
     return Boxes2D(boxes.corners, boxes.scores * (2 * rank < real.sum(1, keepdim=True))[..., None])

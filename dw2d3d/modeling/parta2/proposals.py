@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from dw2d3d.ops import paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
-from dw2d3d.ops.fixed_shapes import decisive
+from dw2d3d.ops.fixed_shapes import decisive, draw_like
 from dw2d3d.ops.nms_2d import ranked_nms
 from dw2d3d.ops.point_sampling import group
 
@@ -79,7 +79,7 @@ def sample(rois: Rois, boxes: Tensor, labels: Tensor, count: int) -> tuple[Rois,
 
 def _draw(ious: Tensor, valid: Tensor, count: int) -> Tensor:
     """(B, count) of (B, R) RoIs: positives, and then negatives, which repeat as need be, or −1."""
-    order = decisive(torch.rand_like(ious)).argsort(dim=1, stable=True)
+    order = draw_like(ious).argsort(dim=1, stable=True)
     ious, valid = ious.gather(1, order), valid.gather(1, order)
     positive, easy = valid & (ious >= POSITIVE_IOU), valid & (ious < _HARD_IOU)
     hard = valid & ~positive & ~easy

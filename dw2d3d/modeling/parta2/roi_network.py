@@ -11,7 +11,7 @@ from dw2d3d.modeling.lidar.layers import RowLayers, SparseStack, linear_layer
 from dw2d3d.modeling.parta2.part_head import VoxelCentres
 from dw2d3d.modeling.parta2.proposals import Rois
 from dw2d3d.ops import Sites, max_rows, mean_rows, points_in_boxes, sparse_max_pool, to_box_frame
-from dw2d3d.ops.fixed_shapes import decisive, select
+from dw2d3d.ops.fixed_shapes import draw_like, select
 
 _DROPOUT = 0.1
 _HEADROOM = 2.0  # RoIs hold more voxels once they have found the objects
@@ -82,7 +82,7 @@ class RoiNetwork(nn.Module):
 
 class _Dropout(nn.Dropout):
     def forward(self, rows: Tensor) -> Tensor:
-        return rows * decisive(super().forward(torch.ones_like(rows)))
+        return rows * (draw_like(rows) >= self.p) / (1 - self.p) if self.training else rows
 
 
 def _hidden(*widths: int) -> RowLayers:
