@@ -12,6 +12,13 @@ from torch import Tensor
 Threshold = Union[float, Sequence[float], Tensor]  # one number, or one per class
 
 
+class _Usage:
+    judged = False  # only ever stored to here, so compiled code has no guard on it
+
+
+usage = _Usage()  # tells a trainer that is not ours whether its model weighs any samples
+
+
 class Verdict(NamedTuple):
     """Whether, and how clearly, each of N samples detects its object."""
 
@@ -55,6 +62,7 @@ def detected_weight(
 
 def judge(probs: Tensor, labels: Tensor, ious: Tensor, thresholds: Tensor) -> Verdict:
     """Judge (N, C) probs, (N,) labels and (N,) ious against () or per-class thresholds."""
+    usage.judged = True
     probs, labels, ious = probs.detach().float(), labels.long(), ious.detach().float()
     threshold = thresholds.to(ious.device)[labels] if thresholds.ndim else thresholds
     # Zeroing the true class leaves the runner-up, or 0 where there is no other class.
