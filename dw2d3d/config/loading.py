@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from detectron2.config import CfgNode
 
@@ -12,10 +14,12 @@ from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, get_key, keep, set_key, split_class
 from dw2d3d.config.yaml_files import read_yaml
 from dw2d3d.errors import UserError
+from dw2d3d.structures.limits import Limit
 
 # configs/ and projects/ are inside an installed package, and beside it in a clone.
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+_FILES = Limit(100, "_BASE_ files")  # each counts as often as it is named
 
 
 def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool = False) -> CfgNode:
@@ -71,10 +75,29 @@ def _find(path: Path) -> Path:
     raise UserError(f"there is no config file {path}. The shipped ones are {', '.join(shipped)}.")
 
 
-def _merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> None:
+def _merge_file(cfg: CfgNode, path: Path) -> None:
     """Detectron2's `_BASE_` files, but safely, and a mapping by class may replace a number."""
+    for file, tree in _with_bases(path, (), count(1)):
+        keys = []
+        for key, value in flatten(tree):
+            try:
+                set_key(cfg, key, value)
+            except UserError as error:
+                raise UserError(f"{file}: {error}") from None
+            keys.append(key)
+        # A run's config.yaml, which holds every key, says itself which of them were chosen.
+        is_own = not _is_recipe(file) and "DATASETS.DERIVED" not in keys
+        for key in keys if is_own else ():
+            keep(cfg, key)
+
+
+def _with_bases(
+    path: Path, children: tuple[Path, ...], numbers: Iterator[int]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each file and its keys, in the order in which they are laid over one another."""
     if path.resolve() in children:
         raise UserError(f"{path} is its own _BASE_")
+    _FILES.check(next(numbers), children[0] if children else path)
     tree = read_yaml(path)
     if not isinstance(tree, dict):
         raise UserError(f"{path} holds no config keys")
@@ -83,17 +106,8 @@ def _merge_file(cfg: CfgNode, path: Path, children: tuple[Path, ...] = ()) -> No
         base = path.parent / Path(str(base)).expanduser()
         if not base.is_file():
             raise UserError(f"{path}: its _BASE_, {base}, is missing")
-        _merge_file(cfg, base, (*children, path.resolve()))
-    values = dict(flatten(tree))
-    # A run's config.yaml, which holds every key, says itself which of them were chosen.
-    is_own = not _is_recipe(path) and "DATASETS.DERIVED" not in values
-    for key, value in values.items():
-        try:
-            set_key(cfg, key, value)
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
-    for key in values if is_own else ():
-        keep(cfg, key)
+        yield from _with_bases(base, (*children, path.resolve()), numbers)
+    yield path, tree
 
 
 def _is_recipe(path: Path) -> bool:

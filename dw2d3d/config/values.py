@@ -6,14 +6,15 @@ import ast
 import difflib
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, reduce
 from operator import getitem
 from typing import Any
 
-import yaml
 from detectron2.config import CfgNode
 
 from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS, RETIRED_KEYS, default_config
+from dw2d3d.config.yaml_files import parse_yaml
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import OTHERS
 
@@ -139,11 +140,7 @@ def _literal(value: Any) -> Any:
     """Text as the Python or YAML literal that it spells, if it spells one."""
     if not isinstance(value, str):
         return value
-    try:
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        pass
-    try:
-        return yaml.load(value, yaml.BaseLoader)  # leaves all as text, also a class named `no`
-    except yaml.YAMLError:
-        raise ValueError(f"cannot read {value!r}") from None
+    # As text, so that a class may be named `no`.
+    return parse_yaml(value, f"cannot read {value[:80]!r}", as_text=True)

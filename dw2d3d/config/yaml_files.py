@@ -8,6 +8,15 @@ from typing import Any
 import yaml
 
 from dw2d3d.errors import UserError
+from dw2d3d.structures.limits import Limit
+from dw2d3d.structures.text import MAX_NESTING, decode
+
+# Both count an alias as all that it stands for.
+_CHARACTERS = Limit(1_000_000, "characters")
+_VALUES = Limit(100_000, "keys and values")
+# libyaml is ten times as quick, and takes a tab between a key and its value.
+_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TextLoader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class Section(dict[str, Any]):
@@ -17,18 +26,56 @@ class Section(dict[str, Any]):
 
 
 def read_yaml(path: Path) -> Any:
+    Limit(_CHARACTERS.most, "bytes").check(path.stat().st_size, path)
+    return parse_yaml(decode(path.read_bytes(), path), path)
+
+
+def parse_yaml(text: str, source: object, *, as_text: bool = False) -> Any:
+    """Its mappings are `Section`s. With `as_text`, they are dicts, and every scalar is text."""
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        _check_size(text, source)
+        return yaml.load(text, _TextLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         is_code = isinstance(error, yaml.constructor.ConstructorError)
         hint = ". Configs cannot run Python: write the values out." * is_code
-        raise UserError(f"{path}, line {line}: {error.problem}{hint}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{source}, line {line}: {error.problem}{hint}") from None
+    except UserError:
+        raise
+    except (yaml.YAMLError, ValueError, LookupError) as error:  # the last two, as of `!!int a`
+        raise UserError(f"{source}: {error}") from None
 
 
-class _Loader(yaml.SafeLoader):
+def _check_size(text: str, source: object) -> None:
+    """From the parser's events, before anything is built."""
+    values = characters = 0
+    anchors: dict[str, tuple[int, int, int]] = {}  # the values, characters and levels of each
+    starts: list[tuple[str, int, int]] = []  # each open collection's anchor, and the counts there
+    heights = [0]  # the levels seen so far in the document, and in each open collection
+    for event in yaml.parse(text, _SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            starts.append((event.anchor, values, characters))
+            anchors[event.anchor] = 0, 0, MAX_NESTING  # an alias within it would never end
+            heights.append(0)
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, *before), height = starts.pop(), heights.pop() + 1
+            anchors[anchor] = values - before[0], characters - before[1], height
+            heights[-1] = max(heights[-1], height)
+        elif isinstance(event, yaml.NodeEvent):
+            if isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = 1, len(event.value), 0
+            count, length, height = anchors.get(event.anchor, (0, 0, 0))
+            values, characters = values + count, characters + length
+            heights[-1] = max(heights[-1], height)
+        place = f"{source}, line {event.start_mark.line + 1}"
+        if len(starts) + heights[-1] > MAX_NESTING:
+            raise UserError(f"{place}: nested deeper than the limit of {MAX_NESTING} levels")
+        _VALUES.check(values, f"{place}, with aliases written out")
+        _CHARACTERS.check(characters, f"{place}, with aliases written out")
+
+
+class _Loader(_SafeLoader):
     def construct_section(self, node: yaml.MappingNode) -> Section:
         seen: dict[str, int] = {}
         for key, _ in node.value:
