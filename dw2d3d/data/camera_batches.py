@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from detectron2.data.detection_utils import convert_PIL_to_numpy, read_image
+from detectron2.data.detection_utils import convert_PIL_to_numpy
 from detectron2.data.transforms import ResizeShortestEdge
 
 from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.files import blaming, image_size
 from dw2d3d.data.fixed_point_resize import fixed_point_resize
+from dw2d3d.data.image_files import read_image
 from dw2d3d.data.moves import move_projection
 from dw2d3d.data.order import seed_for
 from dw2d3d.data.scan_inputs import ScanInputs
@@ -73,9 +72,7 @@ def read_pixels(record: Record, colours: str) -> np.ndarray:
     """The record's (H, W, 3) image, as "RGB" or "BGR"."""
     if "picture" in record:
         return convert_PIL_to_numpy(record["picture"], colours)
-    image_size(Path(record["file_name"]))  # for its checks
-    with blaming(record["file_name"], "an image"):
-        return read_image(record["file_name"], colours)
+    return read_image(record["file_name"], colours)
 
 
 def _view(cfg: CfgNode, record: Record, resize: ResizeShortestEdge, mirrored: bool) -> Record:

@@ -3,21 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, DatasetMapper
 from detectron2.data.build import filter_images_with_few_keypoints
-from detectron2.data.detection_utils import SizeMismatchError
+from detectron2.data.transforms import AugInput
 
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.files import image_size
+from dw2d3d.data.image_files import check_image, check_images, read_image
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.images import GroundTruth2D, ImageBatch, pad_images
+
+
+class _Mapper(DatasetMapper):
+    """Detectron2's augmentation and targets, on the pixels of our reader."""
+
+    def __call__(self, record: Record) -> Record:
+        """Changes the record, of which `DatasetFromList` gives a new copy each time."""
+        check_image(record, decode=False)
+        view = AugInput(read_image(record["file_name"], self.image_format))
+        record["height"], record["width"] = view.image.shape[:2]
+        transforms = self.augmentations(view)
+        record["image"] = torch.from_numpy(view.image.transpose(2, 0, 1).copy())
+        if self.is_train:
+            self._transform_annotations(record, transforms, view.image.shape[:2])
+        record.pop("annotations", None)
+        return record
 
 
 class ImageInputs:
@@ -26,21 +42,13 @@ class ImageInputs:
     def __init__(self, cfg: CfgNode, records: list[Record], *, training: bool = False) -> None:
         self.records = DatasetFromList(records, copy=False)  # serialised, for workers to share
         with blaming_config("image input"):
-            self.mapper = DatasetMapper(cfg, training)
+            self.mapper = _Mapper(cfg, training)
 
     def __len__(self) -> int:
         return len(self.records)
 
     def __getitem__(self, index: int) -> Record:
-        record = self.records[index]
-        if (file := Path(record["file_name"])).is_file():  # a user's own set may give URLs
-            image_size(file)  # for its checks, which a listing that states the sizes has not made
-        try:
-            return self.mapper(record)
-        except SizeMismatchError as error:
-            raise UserError(str(error)) from None
-        except OSError as error:
-            raise UserError(f"{record['file_name']}: {error}") from None
+        return self.mapper(self.records[index])
 
 
 class ImageBatches:
@@ -48,6 +56,7 @@ class ImageBatches:
 
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
         records = _for_training(cfg, records)
+        check_images(records, "the training data", decode=False)
         self.inputs = ImageInputs(cfg, records, training=True)
         self.seed, self.batch_size = cfg.SEED, cfg.SOLVER.IMS_PER_BATCH
         # A batch of only wide or only tall images needs less padding.
