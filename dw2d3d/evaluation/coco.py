@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import json
 import logging
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +21,8 @@ logger = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
 
-_BOX_FIGURES = "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl".split()  # noqa: SIM905
-_KEYPOINT_FIGURES = "AP AP50 AP75 APm APl AR AR50 AR75 ARm ARl".split()  # noqa: SIM905
+COCO_DETECTIONS, _COCO_PEOPLE = 100, 20  # the most that its protocol scores: boxes, and skeletons
+
 _FIELDS = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
 _COCO_KEYPOINTS = 17  # of a person, whose sigmas are the default
 
@@ -128,9 +125,23 @@ def evaluate_coco(
                 for d in detections
             ]
         )
-        figures = _figures(COCOeval(truth, found, task), classes, keypoint_sigmas)
+        usual = _COCO_PEOPLE if task == "keypoints" else COCO_DETECTIONS
+        limit = detection_limit(records, classes, usual)
+        figures = _figures(COCOeval(truth, found, task), classes, keypoint_sigmas, limit)
         metrics.update({f"{task}/{k}": 100 * float(v) for k, v in figures.items() if v >= 0})
     return metrics
+
+
+def detection_limit(
+    records: Sequence[Entry], classes: Collection[str], usual: int = COCO_DETECTIONS
+) -> int:
+    """COCO's, unless an image has more objects than that, as none of COCO's has: then twice it."""
+    known = set(classes)
+    most = max(
+        sum(a["category"] in known and not a.get("iscrowd") for a in record["annotations"])
+        for record in records
+    )
+    return usual if most <= usual else 2 * most
 
 
 def _sigmas_fit(sigmas: Sequence[float], entries: Sequence[Entry]) -> bool:
@@ -139,23 +150,32 @@ def _sigmas_fit(sigmas: Sequence[float], entries: Sequence[Entry]) -> bool:
 
 
 def _figures(
-    scorer: COCOeval, classes: Sequence[str], keypoint_sigmas: Sequence[float]
+    scorer: COCOeval, classes: Sequence[str], keypoint_sigmas: Sequence[float], limit: int
 ) -> dict[str, float]:
     """One task's figures as fractions; −1 for those that no object defines."""
+    of_boxes = scorer.params.iou_type != "keypoints"
+    limits = sorted({1, 10, COCO_DETECTIONS, limit}) if of_boxes else [limit]
+    scorer.params.max_dets = limits
     if keypoint_sigmas:
         scorer.params.kpt_oks_sigmas = list(keypoint_sigmas)
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*kpt_oks_sigmas differ")  # as they were asked to
-        scorer.run()
-    names = _KEYPOINT_FIGURES if scorer.params.iou_type == "keypoints" else _BOX_FIGURES
-    figures = dict(zip(names, scorer.stats))
+    scorer.evaluate()
+    scorer.accumulate()
     tables = scorer.eval
     assert tables is not None
-    precision = tables["precision"][..., 0, -1]  # (IoUs, recalls, classes)
-    for name, curves in zip(classes, np.moveaxis(precision, 2, 0)):
-        for figure, chosen in (("AP", curves), ("AP50", curves[0]), ("AP75", curves[5])):
-            figures[f"{name}/{figure}"] = chosen.mean()
-    return figures
+    # Each is (IoUs, classes, sizes, limits). The first size is "all", and IoU 0.75 is the sixth.
+    precision, recall = tables["precision"].mean(1), tables["recall"]
+    levels = {"": slice(None), "50": 0, "75": 5}
+    sizes = list(enumerate("sml" if of_boxes else "ml", 1))
+    parts = {f"AP{name}": precision[level, :, 0, -1] for name, level in levels.items()}
+    parts.update({f"AP{name}": precision[..., size, -1] for size, name in sizes})
+    if of_boxes:
+        parts.update({f"AR{most}": recall[..., 0, i] for i, most in enumerate(limits)})
+    else:
+        parts.update({f"AR{name}": recall[level, :, 0, -1] for name, level in levels.items()})
+    parts.update({f"AR{name}": recall[..., size, -1] for size, name in sizes})
+    for label, kind in enumerate(classes):
+        parts.update({f"{kind}/AP{x}": precision[i, label, 0, -1] for x, i in levels.items()})
+    return {name: x[x >= 0].mean() if (x >= 0).any() else -1 for name, x in parts.items()}
 
 
 def _objects(record: Entry, image: int, labels: Mapping[str, int]) -> list[Entry]:

@@ -43,6 +43,7 @@ class DWFCOS(WeightedDenseDetector, FCOS):
             "head_in_features": fcos.IN_FEATURES,
             "num_classes": fcos.NUM_CLASSES,
             "test_score_thresh": fcos.SCORE_THRESH_TEST,
+            "test_topk_candidates": max(1000, 10 * cfg.TEST.DETECTIONS_PER_IMAGE),  # of a level
             "test_nms_thresh": fcos.NMS_THRESH_TEST,
             "max_detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
