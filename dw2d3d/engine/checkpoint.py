@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,11 @@ from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
 from torch import nn
 
-from dw2d3d.engine.files import remove_leftovers, replacing, write_text
+from dw2d3d.data.atomic import replacing
+from dw2d3d.engine.files import remove_leftovers, write_recorded
 from dw2d3d.engine.saved_config import saved_config, warn_of_another_model
-from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION
+from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION, read_weights
+from dw2d3d.engine.written import Written
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.lidar.anchors import YAWS
 from dw2d3d.modeling.lidar.detector import AnchorDetector
@@ -32,9 +36,10 @@ class Checkpointer(DetectionCheckpointer):
     def save(self, *names: str, **extras: Any) -> None:
         """Under each name. The first becomes the last checkpoint, once all are written."""
         folder = Path(self.save_dir)
+        Written(folder).claim(*(f"{name}.pth" for name in names))
         for name in names:
             self.write(folder / f"{name}.pth", **extras)
-        write_text(folder / "last_checkpoint", f"{names[0]}.pth")
+        write_recorded(folder, "last_checkpoint", f"{names[0]}.pth")
         remove_leftovers(folder)
 
     def write(self, path: Path, **extras: Any) -> None:
@@ -117,6 +122,27 @@ class Checkpointer(DetectionCheckpointer):
         if faults:
             raise UserError(f"{source} is not the ResNet of this config, at {_some(faults)}")
         return placed
+
+
+def read_last(last: Path, cfg: CfgNode) -> dict[str, Any]:
+    """A run's last checkpoint. If it is damaged, the error says how to go back to a whole one."""
+    try:
+        return read_weights(str(last), cfg)
+    except UserError as error:
+        if "newer dw2d3d" in str(error):
+            raise
+    tag, advice = last.with_name("last_checkpoint"), "No earlier one is whole: use --overwrite."
+    for earlier in sorted(last.parent.glob(f"model_{'[0-9]' * 7}.pth"), reverse=True):
+        with suppress(UserError):
+            read_weights(str(earlier), cfg)
+            advice = (
+                "To go on from the one before, run this and then the same command again:\n"
+                f"  echo {earlier.name} > {shlex.quote(str(tag))}"
+            )
+            break
+    raise UserError(
+        f"the checkpoint {last} is {'damaged' if last.exists() else 'missing'}. {advice}"
+    )
 
 
 _BOX_AND_DIRECTION = 7 + 2

@@ -8,14 +8,16 @@ from collections.abc import Collection, Mapping, Sequence
 from detectron2.config import CfgNode
 
 from dw2d3d.config.values import split_class
-from dw2d3d.data.dataset import Dataset, Record, named_boxes
+from dw2d3d.data.dataset import Dataset, Record, class_names, named_boxes
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 
 def classes_of(datasets: Mapping[str, Dataset]) -> list[str]:
-    return list(dict.fromkeys(name for dataset in datasets.values() for name in dataset.classes))
+    sources = {kind: name for name, dataset in datasets.items() for kind in dataset.classes}
+    class_names(sources)  # which refuses two spellings of one name
+    return list(sources)
 
 
 def set_classes(cfg: CfgNode, classes: Sequence[str], typed: Collection[str]) -> None:
@@ -61,7 +63,7 @@ def check_test_sets(datasets: Mapping[str, Dataset], classes: Sequence[str]) -> 
         others = [other for other in dataset.classes if other not in classes]
         for other in others:
             own = spellings.get(other.casefold())
-            if own and own not in dataset.class_ids:
+            if own and own not in dataset.classes:
                 raise UserError(f"{name} has a class {other!r}, which the model spells {own!r}")
         if others:
             logger.warning("%s: not scored, as the model lacks them: %s", name, ", ".join(others))

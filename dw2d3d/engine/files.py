@@ -4,55 +4,70 @@ from __future__ import annotations
 
 import errno
 import json
-import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
+from dw2d3d.data.atomic import draft_of, replacing, write_text  # noqa: F401
+from dw2d3d.engine.unrecorded import CONFIG_HEADER, has_our_config
+from dw2d3d.engine.written import RECORD, Written
 from dw2d3d.errors import UserError
 
 LATEST = "model_latest"
 
-_CONFIG_HEADER = "# The whole config of a dw2d3d run.\n"
 _RESULTS = ("model_*.pth", "metrics.json", "results.json", "inference/*")
-_OF_SCORING = ("results.json", "inference", "log.txt")
-_OF_TRAINING = (
-    *("model_final.pth", f"model_{'[0-9]' * 7}.pth", f"{LATEST}.pth"),
-    *("last_checkpoint", "metrics.json"),
-)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on disk."""
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
+def write_recorded(folder: Path, name: str, text: str) -> None:
+    Written(folder).claim(name)
+    write_text(folder / name, text)
 
 
 def write_config(folder: Path, text: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / "config.yaml", _CONFIG_HEADER + text)
+    write_recorded(folder, "config.yaml", CONFIG_HEADER + text)
 
 
 def write_results(folder: Path, results: Mapping[str, Mapping[str, float]]) -> None:
-    write_text(folder / "results.json", json.dumps(results, indent=1) + "\n")
+    write_recorded(folder, "results.json", json.dumps(results, indent=1) + "\n")
+
+
+def remove_results(folder: Path) -> None:
+    written = Written(folder)
+    written.claim("results.json")
+    written.remove(["results.json"])
+
+
+def record_log(folder: Path) -> None:
+    """A log.txt that is there already is only added to, and stays its owner's."""
+    if not (folder / "log.txt").exists():
+        Written(folder).claim("log.txt")
+
+
+def start_detections(folder: Path) -> None:
+    """Delete an earlier evaluation's, which may have had other frames."""
+    written = Written(folder)
+    written.remove([name for name in written.names if name.startswith("inference/")])
+    shutil.rmtree(detections_draft(folder), ignore_errors=True)
+
+
+def detections_draft(folder: Path) -> Path:
+    """Where evaluators write, so that their files can be told from any others."""
+    return draft_of(folder / "inference")
+
+
+def keep_detections(folder: Path) -> None:
+    draft = detections_draft(folder)
+    drafts = {f"inference/{x.relative_to(draft)}": x for x in draft.rglob("*") if x.is_file()}
+    Written(folder).claim(*drafts)
+    for name, file in drafts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, folder / name)
+    shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
@@ -90,9 +105,7 @@ def holds_a_run(folder: Path) -> bool:
 
 def check_new_run(folder: Path, weights: str, *, resume: bool, overwrite: bool) -> None:
     """Refuse to train from the first step where that would destroy what the user wants kept."""
-    config = folder / "config.yaml"
-    is_ours = config.is_file() and config.read_bytes().startswith(_CONFIG_HEADER.encode())
-    if not is_ours and (config.exists() or holds_a_run(folder)):
+    if not has_our_config(folder) and ((folder / "config.yaml").exists() or holds_a_run(folder)):
         raise UserError(
             f"{folder} holds a config.yaml or results that no dw2d3d training run wrote, and which "
             "this one would replace. Set another OUTPUT_DIR."
@@ -102,27 +115,45 @@ def check_new_run(folder: Path, weights: str, *, resume: bool, overwrite: bool) 
             f"{folder} already holds a run. Add --resume to go on with it or --overwrite to "
             "replace it, or set another OUTPUT_DIR."
         )
-    if overwrite and Path(weights).expanduser().resolve() in _run_files(folder.resolve()):
+    deleted = {(folder / name).resolve() for name in Written(folder).names if overwrite}
+    if Path(weights).expanduser().resolve() in deleted:
         raise UserError(f"--overwrite would delete MODEL.WEIGHTS {weights}: set another OUTPUT_DIR")
 
 
 def remove_run(folder: Path) -> None:
-    for path in _run_files(folder) if (folder / "config.yaml").exists() else []:
-        remove(path)
+    """What a run and its later evaluations wrote, but for config.yaml, which marks it as ours."""
+    if not has_our_config(folder):
+        return
+    for inner in folder.iterdir():
+        if re.fullmatch(r"eval(_\d+)?", inner.name) and inner.is_dir():
+            _remove_evaluation(inner)
+    written = Written(folder)
+    written.remove(written.names - {"config.yaml"})
 
 
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _remove_evaluation(folder: Path) -> None:
+    """Unless it is one that the user renamed or copied, or another run's folder."""
+    written = Written(folder)
+    if written.names and written.first_name == folder.name and "config.yaml" not in written.names:
+        written.remove(written.names)
+
+
+def remove_checkpoints(folder: Path, *, keeping: str) -> None:
+    written = Written(folder)
+    written.remove([name for name in written.names if name.endswith(".pth") and name != keeping])
 
 
 def remove_leftovers(folder: Path) -> None:
     """Checkpoints that a kill cut short, and a LATEST that another has superseded."""
-    for path in {*folder.glob(".model_*.pth.partial"), folder / f"{LATEST}.pth"}:
-        if path != last_checkpoint(folder):
-            remove(path)
+    written, last = Written(folder), last_checkpoint(folder)
+    checkpoints = [folder / name for name in written.names if name.endswith(".pth")]
+    for path in checkpoints:
+        draft_of(path).unlink(missing_ok=True)
+    written.remove(
+        path.name
+        for path in checkpoints
+        if not path.exists() or (path.stem == LATEST and path != last)
+    )
 
 
 def lock_scoring_folder(folder: Path, until: ExitStack) -> Path:
@@ -134,13 +165,9 @@ def lock_scoring_folder(folder: Path, until: ExitStack) -> Path:
 
 def last_checkpoint(folder: Path) -> Path | None:
     tag = folder / "last_checkpoint"
-    if tag.is_file():
-        return folder / tag.read_text().strip()
-    return max(folder.glob("model_*.pth"), default=None)  # "final" sorts after the numbers
-
-
-def _run_files(folder: Path) -> list[Path]:
-    """What a run and its later evaluations wrote, config.yaml aside."""
-    patterns = [*_OF_TRAINING, "events.out.tfevents.*"]
-    patterns += [place + name for place in ("", "eval/", "eval_[0-9]*/") for name in _OF_SCORING]
-    return [path for pattern in patterns for path in folder.glob(pattern)]
+    if tag.is_file() and (name := tag.read_text("utf-8-sig", "replace").strip("\0 \t\n")):
+        return folder / name
+    found = set(folder.glob("model_*.pth"))
+    if (folder / RECORD).exists():  # the others are not this run's
+        found &= {folder / name for name in Written(folder).names}
+    return max(found, default=None)  # "final" sorts after the numbers

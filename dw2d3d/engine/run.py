@@ -58,6 +58,7 @@ def train(
         with signals.held(), files.explaining_full_disk(folder), ExitStack() as end:
             on_main(lambda: _lock(folder, found, until=end))
             on_main(lambda: _prepare_folder(trainer, overwrite))
+            on_main(lambda: files.record_log(folder))
             keep_log_in(folder)
             if stage:
                 _train_first_stage(stage, trainer, overwrite)
@@ -78,6 +79,7 @@ def evaluate(cfg: CfgNode, *, typed: Collection[str] = ()) -> Results:
         check_intensities(cfg, testing)
         check_test_sets(testing, cfg.DATASETS.CLASSES)
         folder = on_main(lambda: files.lock_scoring_folder(Path(cfg.OUTPUT_DIR), until=end))
+        on_main(lambda: files.record_log(folder))
         keep_log_in(folder)
         results = test(model, domain, testing, folder)
         on_main(lambda: files.write_results(folder, results))
@@ -102,6 +104,7 @@ def _lock(folder: Path, found: dict[str, int], until: ExitStack) -> None:
 
 
 def _prepare_folder(trainer: Trainer, overwrite: bool) -> None:
+    trainer.folder.mkdir(parents=True, exist_ok=True)
     if not trainer.finished:
         if overwrite:
             files.remove_run(trainer.folder)

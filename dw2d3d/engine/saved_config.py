@@ -16,6 +16,7 @@ from detectron2.config import CfgNode
 
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, split_class
+from dw2d3d.config.yaml_files import parse_yaml
 from dw2d3d.engine.weights import FORMAT_KEY
 from dw2d3d.errors import UserError
 
@@ -31,7 +32,9 @@ _DEFINES_THE_RUN = re.compile(rf"(?!{_FREE})({_OF_THE_MODEL}|DATASETS\.TRAIN|SEE
 
 def saved_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Its config by dotted key; empty for weights from elsewhere."""
-    return dict(flatten(yaml.safe_load(checkpoint["config"]))) if FORMAT_KEY in checkpoint else {}
+    if FORMAT_KEY not in checkpoint:
+        return {}
+    return dict(flatten(parse_yaml(checkpoint["config"], "the checkpoint's config")))
 
 
 def adopt_quirks(cfg: CfgNode, saved: dict[str, Any], typed: Collection[str]) -> None:

@@ -16,7 +16,7 @@ from torch import nn
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.data.order import seed_for
 from dw2d3d.engine import files
-from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.checkpoint import Checkpointer, read_last
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
 from dw2d3d.engine.deriving import (
     adopt_derived,
@@ -48,7 +48,7 @@ def set_up_training(
         cfg.MODEL.WEIGHTS = ""
     check_batches(cfg)
     source = str(last or cfg.MODEL.WEIGHTS)
-    read = cache(partial(read_weights, source, cfg))
+    read = cache(lambda: read_last(last, cfg) if last else read_weights(source, cfg))
     if last and not cfg.INPUT.LIDAR.COLUMNS:  # needed before the data is read
         cfg.INPUT.LIDAR.COLUMNS = saved_config(read()).get("INPUT.LIDAR.COLUMNS", 0)
     domain = domain_of(cfg)
@@ -94,7 +94,7 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     """The trained model of MODEL.WEIGHTS or OUTPUT_DIR. `cfg` takes on its classes."""
     source = "" if cfg.MODEL.WEIGHTS.startswith(HUB_PREFIX) else cfg.MODEL.WEIGHTS
     last = files.last_checkpoint(Path(cfg.OUTPUT_DIR).expanduser())
-    read = cache(partial(read_weights, cfg=cfg))
+    read = cache(lambda x: read_last(Path(x), cfg) if x == str(last) else read_weights(x, cfg))
     if last and source and "MODEL.WEIGHTS" not in typed:
         # A config file's weights may be just what the run started from.
         started_from = saved_config(read(str(last))).get("MODEL.WEIGHTS")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Generator, Mapping
 from pathlib import Path
@@ -15,28 +16,32 @@ from torch.utils.data import BatchSampler
 
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.data.loading import Loader
-from dw2d3d.engine import signals
+from dw2d3d.engine import files, signals
 from dw2d3d.engine.domains import Domain
-from dw2d3d.engine.files import remove
+from dw2d3d.engine.processes import on_main
 from dw2d3d.engine.trainer import Results
+
+logger = logging.getLogger(__name__)
 
 
 def test(
     model: nn.Module, domain: Domain, datasets: Mapping[str, Dataset], folder: Path
 ) -> Results:
     """Metrics by data set, in float32, on the main process. Detections go to the folder."""
-    if comm.is_main_process():
-        remove(folder / "inference")  # an earlier evaluation may have had other frames
+    on_main(lambda: files.start_detections(folder))
     results = {}
     for number, (name, dataset) in enumerate(datasets.items()):
         inputs = _InBatches(domain.test_inputs(dataset.records))
         share = InferenceSampler(len(dataset.records))
         keys = list(BatchSampler(share, domain.test_batch_size, drop_last=False))
         loader = _Stoppable(inputs, keys, domain.cfg.DATALOADER.NUM_WORKERS)
-        detections = folder / "inference"
+        detections = files.detections_draft(folder)
         if len(datasets) > 1:
             detections /= f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}"
         results[name] = inference_on_dataset(model, loader, domain.evaluator(dataset, detections))
+    if datasets:
+        on_main(lambda: files.keep_detections(folder))
+        logger.info("The detections are in %s", folder / "inference")
     return results
 
 

@@ -29,7 +29,7 @@ from dw2d3d.engine import signals
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.compiled_step import BATCHES_TO_MEASURE, OVERFLOW, CompiledStep, build_step
 from dw2d3d.engine.domains import Domain
-from dw2d3d.engine.files import LATEST, write_results
+from dw2d3d.engine.files import LATEST, remove_results, write_results
 from dw2d3d.engine.metrics_log import metric_writers
 from dw2d3d.engine.processes import as_on_main, on_main
 from dw2d3d.engine.snapshot import Snapshot
@@ -210,7 +210,7 @@ class Trainer(TrainerBase):
 
         def save() -> None:
             if evaluates:  # so that earlier results cannot pass for this checkpoint's
-                (self.folder / "results.json").unlink(missing_ok=True)
+                remove_results(self.folder)
             saver = Checkpointer(self.model, self.cfg)
             saver.save(*names or [LATEST], iteration=self.iter, trainer=state)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dw2d3d.config.modules import import_modules
+from dw2d3d.engine.written import set_aside
 from dw2d3d.errors import UserError
+from dw2d3d.structures.text import parse_json
 from dw2d3d.study import report
 from dw2d3d.study.checks import check_plan
 from dw2d3d.study.definition import Study
@@ -38,13 +39,16 @@ def run_study(
     """Train the runs that the folder lacks, or with `overwrite` all, and write the report."""
     import_modules(study.imports)
     folder = folder.expanduser().resolve()
+    foreign = _foreign_reports(folder)
     if not overwrite:
-        _check_reports_are_ours(folder)
+        _refuse_to_replace(foreign)
     plan = plan_study(study, folder, overrides)
     check_plan(plan)
     runs = plan.in_order()
     device = max(run.config["MODEL.DEVICE"] for run in runs)  # a GPU, if any run has one
     with _claimed(folder):
+        for path in foreign:
+            set_aside(path)
         plan.folders.save()
         if overwrite:
             plan.folders.empty(runs)
@@ -62,6 +66,7 @@ def report_study(study: Study, folder: Path, overrides: Sequence[str] = ()) -> F
     plan = plan_study(study, folder, overrides)
     if not any(run.folder.exists() for run in plan.in_order()):
         raise UserError(f"{folder} has no run of this study: give the options that it was run with")
+    _refuse_to_replace(_foreign_reports(folder))
     return _report(plan, folder, smoke=False)
 
 
@@ -72,7 +77,7 @@ def smoke_test(study: Study, folder: Path, overrides: Sequence[str] = ()) -> tup
     import_modules(study.imports)
     folder = folder.expanduser().resolve()
     folder = folder / "smoke" if (folder / "runs").exists() else folder
-    _check_reports_are_ours(folder)
+    _refuse_to_replace(_foreign_reports(folder))
     with tempfile.TemporaryDirectory() as scratch:
         plan = toy_plan(study, Path(scratch), overrides)
         plan.folders.save()
@@ -91,15 +96,22 @@ def _report(plan: Plan, folder: Path, smoke: bool) -> Figures:
     return figures
 
 
-def _check_reports_are_ours(folder: Path) -> None:
+def _foreign_reports(folder: Path) -> list[Path]:
     """A study's report can be written again from its runs, but nothing else can."""
-    found = [name for name in report.FILES if (folder / name).exists()]
-    if not found or any(folder.glob("runs/*/plan.json")):
-        return
+    found = [folder / name for name in report.FILES if (folder / name).exists()]
     with suppress(OSError, ValueError, LookupError, TypeError):
-        if json.loads((folder / "report.json").read_bytes())["smoke"]:
-            return
-    raise UserError(f"{folder} holds a {found[0]} but no study's runs: name another --output")
+        is_smoke = parse_json((folder / "report.json").read_bytes(), folder)["smoke"]
+        if is_smoke or any(folder.glob("runs/*/plan.json")):
+            return []
+    return found
+
+
+def _refuse_to_replace(reports: Sequence[Path]) -> None:
+    if reports:
+        raise UserError(
+            f"{reports[0]} cannot be made again from a study's runs: move it, or name another "
+            "--output"
+        )
 
 
 @contextmanager

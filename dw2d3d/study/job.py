@@ -18,6 +18,7 @@ import dw2d3d
 from dw2d3d.config import load_config
 from dw2d3d.config.modules import import_modules
 from dw2d3d.engine import train
+from dw2d3d.engine.files import remove_checkpoints
 from dw2d3d.errors import UserError
 from dw2d3d.study.pictures import sample_detections
 from dw2d3d.study.runs import Run, job_lock
@@ -36,8 +37,7 @@ def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
             run.record("failed", error=traceback.format_exc())
         else:
             run.record("finished", **outcome)
-            for checkpoint in run.folder.glob("model_[0-9]*.pth"):
-                checkpoint.unlink()
+            remove_checkpoints(run.folder, keeping="model_final.pth")
 
 
 def _train(run: Run, device: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from dw2d3d.engine.files import write_text
+from dw2d3d.data.atomic import write_text
 from dw2d3d.study import pictures, plots, wording
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan

@@ -16,8 +16,10 @@ from filelock import FileLock, Timeout
 
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, set_key
-from dw2d3d.engine.files import remove, write_text
+from dw2d3d.data.atomic import write_text
+from dw2d3d.engine.files import remove_run
 from dw2d3d.errors import UserError
+from dw2d3d.structures.text import parse_json
 
 FORMAT = 1  # of plan.json, outcome.json and report.json
 
@@ -75,7 +77,7 @@ class Run(NamedTuple):
         path, lines = self.folder / "metrics.json", {}
         for text in path.read_bytes().splitlines() if path.exists() else []:
             with suppress(ValueError):
-                line = json.loads(text)
+                line = parse_json(text, path)
                 lines[line["iteration"]] = line
         return [lines[step] for step in sorted(lines)]
 
@@ -122,10 +124,10 @@ def _empty(folder: Path) -> None:
     """A job that is still in Slurm's queue stays the run's job."""
     try:
         with job_lock(folder).acquire(timeout=0):
-            remove(folder / "outcome.json")  # first, so that a half-emptied run is not finished
-            for path in folder.iterdir():
-                if path.name not in ("plan.json", ".lock", "jobs", "slurm_job"):
-                    remove(path)
+            # First, so that a half-emptied run is not finished.
+            (folder / "outcome.json").unlink(missing_ok=True)
+            remove_run(folder)
+            remove_run(folder / "first_stage")
     except Timeout:
         raise UserError(f"a job is still at work in {folder}: stop it first") from None
 
@@ -140,10 +142,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from None
+    content = parse_json(path.read_bytes(), path)
     if content["format"] > FORMAT:
         raise UserError(f"{path} is from a newer dw2d3d (format {content['format']}): upgrade")
     return content
