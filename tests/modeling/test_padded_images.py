@@ -33,7 +33,7 @@ def same_draws(monkeypatch):
     """Detectron2's `randperm` and our random keys choose the same positives and background."""
     keys = torch.randperm(2**14, generator=torch.Generator().manual_seed(0)).float()
 
-    def keys_by_rank(owners, dtype):
+    def keys_by_rank(owners, **options):
         positives, background = (owners >= 0).cumsum(1), (owners == BACKGROUND).cumsum(1)
         return keys[positives.where(owners >= 0, background) - 1]
 

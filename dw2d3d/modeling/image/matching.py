@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dw2d3d.ops import paired_iou_2d
-from dw2d3d.ops.fixed_shapes import decisive, has_fixed_shapes
+from dw2d3d.ops.fixed_shapes import decisive, draw_like, has_fixed_shapes
 from dw2d3d.structures.images import GroundTruth2D
 
 BACKGROUND, IGNORED = -1, -2  # as owners; others are the number of a box in its image
@@ -92,7 +92,7 @@ def sample(owners: Tensor, count: int, positives: int) -> tuple[Tensor, Tensor]:
     Returns:
         (B, count) indices into the (B, A) owners, and their owners: IGNORED on padding.
     """
-    keys = F.pad(decisive(torch.rand_like(owners, dtype=torch.float32)), (0, count))
+    keys = F.pad(draw_like(owners), (0, count))
     padded = F.pad(owners, (0, count), value=IGNORED)
     first = keys.where(padded >= 0, -1).topk(positives)
     second = keys.where(padded == BACKGROUND, -1).topk(count)
