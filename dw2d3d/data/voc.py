@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from detectron2.structures import BoxMode
 
+from dw2d3d.data.boxes_2d import check_boxes, upright_hull
 from dw2d3d.data.dataset import Dataset, Record, class_names
-from dw2d3d.data.files import IMAGE_SUFFIXES, Layout, blaming, files_by_stem, image_size
+from dw2d3d.data.files import (
+    IMAGE_SUFFIXES,
+    Layout,
+    blaming,
+    files_by_stem,
+    image_size,
+    note_unread,
+)
+from dw2d3d.data.image_files import check_image
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import limits
-from dw2d3d.structures.text import read_split
+from dw2d3d.structures.text import decode, read_split
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 _LAYOUT = Layout("""FOLDER/
   ImageSets/Main/{train,val}.txt   frame names, one to a line
   Annotations/NAME.xml
@@ -48,6 +59,11 @@ def read_voc(root: Path, split: str | None) -> Dataset:
         records.append({"image_id": frame, **_record(path, tree, image)})
         for annotation in records[-1]["annotations"]:
             found.setdefault(annotation["category"], path)
+    if is_flat or split is None:  # otherwise a list has chosen the frames
+        read = {*labels.values(), *(Path(record["file_name"]) for record in records)}
+        there = {*label_folder.iterdir(), *image_folder.iterdir()}
+        note_unread(there - read, "being no XML file, nor the image of one")
+    check_boxes(records)
     classes = class_names(found)
     return Dataset(records, classes, {name: n for n, name in enumerate(classes, 1)}, form="voc")
 
@@ -57,7 +73,9 @@ def _parse(path: Path) -> Element:
 
     limits.TEXT_BYTES.check(path.stat().st_size, path)
     with blaming(path, "XML"):
-        tree = fromstring(path.read_bytes())
+        content = path.read_bytes()
+        declared = _DECLARED.match(content)  # expat itself knows no Chinese or Japanese encoding
+        tree = fromstring(decode(content, path, declared[1].decode() if declared else "").lstrip())
     for element in tree.iter():
         element.tag = element.tag.rpartition("}")[2].lower()  # without a namespace
     if tree.tag != "annotation":
@@ -67,22 +85,23 @@ def _parse(path: Path) -> Element:
 
 def _record(path: Path, tree: Element, image: Path) -> Record:
     height, width = image_size(image)
-    objects, annotations = tree.findall("object"), []
+    record: Record = {"file_name": str(image), "height": height, "width": width, "annotations": []}
+    objects = tree.findall("object")
     limits.BOXES_2D.check(len(objects), path)
     place = "<size>"
     try:
-        stated = [_number(tree, f"size/{side}", missing="0") for side in ("width", "height")]
-        if all(stated) and stated != [width, height]:
-            raise ValueError(
-                f"its boxes are for {stated[0]:g} × {stated[1]:g} pixels, "
-                f"but {image.name} has {width} × {height}"
-            )
+        stated = {side: _number(tree, f"size/{side}", missing="0") for side in ("width", "height")}
+        if all(stated.values()) and stated != {"width": width, "height": height}:
+            check_image({**record, **stated})  # which says why
         for number, element in enumerate(objects, 1):
             place = f"object {number}"
-            annotations.append(_annotation(element))
+            record["annotations"].append(annotation := _annotation(element))
+            if annotation.get("backwards"):
+                fault = f"{path}, {place}: xmax and ymax must be the far corner (drawn backwards)"
+                record.setdefault("bad_boxes", []).append(fault)
     except ValueError as error:
         raise UserError(f"{path}, {place}: {error}") from None
-    return {"file_name": str(image), "height": height, "width": width, "annotations": annotations}
+    return record
 
 
 def _annotation(element: Element) -> dict[str, Any]:
@@ -92,11 +111,14 @@ def _annotation(element: Element) -> dict[str, Any]:
     if difficult.lower() not in _FLAGS:
         raise ValueError(f"<difficult> must be 0 or 1, not {difficult!r}")
     x1, y1, x2, y2 = (_number(element, f"bndbox/{x}") for x in ("xmin", "ymin", "xmax", "ymax"))
+    result: dict[str, Any] = {"category": name, "difficult": _FLAGS[difficult.lower()]}
     if x2 < x1 or y2 < y1:
-        raise ValueError("xmax and ymax must be the far corner, but are less than xmin or ymin")
-    # VOC numbers pixels from 1, and a box includes both of its ends.
-    box = {"bbox": [x1 - 1, y1 - 1, x2, y2], "bbox_mode": BoxMode.XYXY_ABS}
-    return {"category": name, "difficult": _FLAGS[difficult.lower()], **box}
+        (x1, x2), (y1, y2), result["backwards"] = sorted((x1, x2)), sorted((y1, y2)), True
+    x1, y1 = x1 - 1, y1 - 1  # VOC numbers pixels from 1, and a box includes both of its ends
+    if degrees := _number(element, "attributes/attribute[name='rotation']/value", missing="0"):
+        x1, y1, width, height = upright_hull([x1, y1, x2 - x1, y2 - y1], degrees)  # of CVAT's
+        x2, y2 = x1 + width, y1 + height
+    return {**result, "bbox": [x1, y1, x2, y2], "bbox_mode": BoxMode.XYXY_ABS}
 
 
 def _text(element: Element, tag: str) -> str:

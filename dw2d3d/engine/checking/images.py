@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from dw2d3d.data.dataset import Record
-from dw2d3d.data.files import image_size
+from dw2d3d.data.boxes_2d import bad_boxes
+from dw2d3d.data.dataset import Dataset, Record
+from dw2d3d.data.files import first_few, image_size
+from dw2d3d.data.image_files import image_faults
 from dw2d3d.engine.checking.report import Report
+from dw2d3d.engine.crowds import allow_for_crowds
 from dw2d3d.engine.frames import true_objects
+from dw2d3d.errors import UserError
 
 _SLACK = 2  # pixels by which tools' boxes leave an image through rounding
 _TINY = 4  # pixels, after resizing
@@ -19,10 +24,12 @@ _FEW_BOXES = 10
 
 
 def check_images(report: Report, cfg: CfgNode, records: list[Record]) -> None:
+    allow_for_crowds(cfg, [Dataset(records, (), {})])
+    if message := bad_boxes(records):
+        report.problems["bad_boxes"] = message
     frames = [true_objects(record) for record in records]
     boxes, names = map(np.concatenate, zip(*frames))
-    actual = np.array([image_size(Path(record["file_name"]))[::-1] for record in records])
-    _check_stated_sizes(report, records, actual)
+    actual = _check_files(report, records)
     images = actual.repeat([len(own) for _, own in frames], 0)  # (N, 2) width and height
     _check_conventions(report, boxes, images)
 
@@ -57,14 +64,23 @@ def _fit(boxes: np.ndarray, images: np.ndarray) -> np.ndarray:
     return (is_proper & (boxes[:, :2] >= -_SLACK) & (boxes[:, 2:] <= images + _SLACK)).all(1)
 
 
-def _check_stated_sizes(report: Report, records: list[Record], actual: np.ndarray) -> None:
-    stated = [(r.get("width", w), r.get("height", h)) for r, (w, h) in zip(records, actual)]
-    if len(wrong := np.flatnonzero((actual != stated).any(1))):
-        first = wrong[0]
-        report.problems["image_size"] = (
-            "{} image(s) are not of their stated size, and would stop training. {} is {} × {}, "
-            "not {} × {}."
-        ).format(len(wrong), records[first]["file_name"], *actual[first], *stated[first])
+def _check_files(report: Report, records: list[Record]) -> np.ndarray:
+    """The (N, 2) width and height of each image; the stated ones, if it cannot be read."""
+    sizes = [(record.get("width", 1), record.get("height", 1)) for record in records]
+    kinds: dict[str, list[str]] = {"image_size": [], "unreadable_images": []}
+    faults = image_faults(records)
+    for position, record in enumerate(records):
+        stated = sizes[position]
+        with suppress(UserError):
+            sizes[position] = image_size(Path(record["file_name"]))[::-1]
+        if position in faults:
+            kind = "unreadable_images" if sizes[position] == stated else "image_size"
+            kinds[kind].append(faults[position])
+    for kind, own in kinds.items():
+        if own:
+            listing = first_few(own, "; ")
+            report.problems[kind] = f"{len(own):,} image(s) would stop training. {listing}"
+    return np.array(sizes)
 
 
 def _check_conventions(report: Report, boxes: np.ndarray, images: np.ndarray) -> None:
