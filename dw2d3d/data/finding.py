@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dw2d3d.data.bin_columns import count_columns
-from dw2d3d.data.files import IMAGE_SUFFIXES
+from dw2d3d.data.files import IMAGE_SUFFIXES, UNDECODED_SUFFIXES, note_unread
 from dw2d3d.data.lone_frames import ROOM_SUFFIXES, Parts, scan_suffixes
 from dw2d3d.data.sunrgbd import trainval_form
 from dw2d3d.errors import UserError
@@ -27,6 +27,8 @@ class _Folders(NamedTuple):
 _KITTI = _Folders(("velodyne", "velodyne_reduced"), ("image_2",))
 _SUNRGBD = _Folders(("depth",), ("image",))
 _SPLITS = ("", "training", "testing", trainval_form.NAME)
+_PARTS = {*_KITTI.scans, *_KITTI.images, *_SUNRGBD.scans, *_SUNRGBD.images, "ImageSets", "calib"}
+_PARTS |= {"label", "label_2", "label_v1", "labels", "planes"}
 _NOT_CLOUDS = ("_bbox.npy", "_votes.npz")  # of VoteNet's form
 
 
@@ -42,20 +44,51 @@ class Finder:
         self.layout, self.scans = _SUNRGBD if "depth" in sensors else _KITTI, scan_suffixes(sensors)
         self.reads_scans = "lidar" in sensors or "depth" in sensors
 
-    def files_in(self, folder: Path) -> list[Path]:
-        """A file for each frame: the folder's own, or else those of the layout that it holds."""
+    def files_in(self, folder: Path, output: Path | None = None) -> list[Path]:
+        """A file for each frame in a folder and those below it, `output` aside.
+
+        Whatever else they hold is named in a note, unless it is a known part of a layout.
+        """
         suffixes = self.scans if self.reads_scans else IMAGE_SUFFIXES
-        kinds = (self.layout.scans[0], "points") if self.reads_scans else ("image_2", "image")
-        inner = [folder / split / kind for split in _SPLITS for kind in kinds]
-        files = _files(folder, suffixes) or [f for each in inner for f in _files(each, suffixes)]
-        if not files and self.sensors and self._layout_of(folder):
-            files = _files(folder, self.scans + IMAGE_SUFFIXES)
+        if self.sensors and self._layout_of(folder) and not _files(folder, suffixes):
+            suffixes = self.scans + IMAGE_SUFFIXES
+        files: list[Path] = []
+        unread: list[Path] = []
+        waiting, seen = [folder], {folder.resolve(), output and output.resolve()}
+        while waiting:
+            own, others, below = self._look_into(waiting.pop(), suffixes)
+            files += own
+            unread += others
+            for inner in reversed(below):
+                if inner.resolve() not in seen:  # links may form a loop
+                    seen.add(inner.resolve())
+                    waiting.append(inner)
+        kind = "point cloud" if self.reads_scans else "image"
+        note_unread(unread, f"being no {kind} for this detector")
         if not files:
             raise UserError(
-                f"{folder} holds no {'point cloud' if self.reads_scans else 'image'} "
-                f"({', '.join(suffixes)}), which this detector needs"
+                f"{folder} holds no {kind} ({', '.join(suffixes)}), which this detector needs"
             )
         return files
+
+    def _look_into(
+        self, folder: Path, suffixes: Collection[str]
+    ) -> tuple[list[Path], list[Path], list[Path]]:
+        """A folder's own frames, what it has besides, and the folders to look into next."""
+        files, entries = _files(folder, suffixes), sorted(folder.iterdir())
+        if not self.reads_scans:  # These fail by name, unless they have been converted.
+            stems = {file.stem for file in files}
+            files += [x for x in _files(folder, UNDECODED_SUFFIXES) if x.stem not in stems]
+        kinds = (self.layout.scans[0], "points") if self.reads_scans else ("image_2", "image")
+        inner = (folder / split / kind for split in _SPLITS for kind in kinds)
+        if below := [each for each in inner if _files(each, suffixes)]:
+            # A layout's other folders show the same frames again, or objects cut from them.
+            splits = {each.parent for each in below}
+            entries = [x for parent in {folder, *splits} for x in parent.iterdir()]
+            entries = [x for x in entries if x not in splits and x.name not in _PARTS]
+        else:
+            below = [x for x in entries if x.is_dir() and not x.name.startswith((".", "__MACOSX"))]
+        return files, [*{*entries} - {*files, *below}], below
 
     def columns_of(self, files: Sequence[Path]) -> int:
         """What the .bin files of one folder have in common, so that a cut one is not misread."""
@@ -72,7 +105,7 @@ class Finder:
         """The frame of a scan or an image. A `given` folder holds a file of the same stem."""
         if not file.is_file():
             raise UserError(f"{file} is missing")
-        if file.suffix.lower() in IMAGE_SUFFIXES:
+        if file.suffix.lower() in IMAGE_SUFFIXES + UNDECODED_SUFFIXES:
             given = given._replace(image=file)
         elif file.suffix.lower() in self.scans + ROOM_SUFFIXES:
             given = given._replace(scan=file)
@@ -133,7 +166,11 @@ def _files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 def _sibling(folder: Path, stem: str, suffixes: Sequence[str]) -> Path | None:
-    options = (folder / f"{stem}{x}" for suffix in suffixes for x in (suffix, suffix.upper()))
+    options = (
+        folder / f"{stem}{x}"
+        for suffix in suffixes
+        for x in (suffix, suffix.upper(), suffix.title())
+    )
     return next((option for option in options if option.is_file()), None)
 
 

@@ -121,3 +121,45 @@ def test_names_stay_text_in_the_page(untrained, points, predict, tmp_path):
     shown = subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=200)
     assert "<option>&lt;img src=x onerror=alert(1)&gt;</option>" in shown.stdout
     assert ">&lt;b&gt;R&amp;amp;D&lt;/b&gt;&lt;/script&gt;</text>" in shown.stdout
+
+
+def test_nothing_in_a_folder_is_passed_over_in_silence(fcos, predict, tmp_path, capsys, caplog):
+    photos, image = tmp_path / "photos", Image.new("RGB", (64, 48))
+    (photos / "trip/day").mkdir(parents=True)
+    (photos / "trip/again").symlink_to(photos)
+    for name in ("a.jfif", "trip/day/b.JPG", "converted.png"):
+        image.save(photos / name)
+    image.save(photos / "pages.tif", save_all=True, append_images=[image])
+    for name in ("phone.HEIC", "converted.heic", "clip.mp4", "trip/.hidden.png", ".DS_Store"):
+        (photos / name).write_text("unknown")
+    for options in ([], ["--overwrite"]):  # the results of the first call are no inputs
+        with pytest.raises(SystemExit, match="1 of 5 frame"):
+            predict(fcos, photos, *options, output="photos/found")
+    stems = [path.stem for path in sorted(photos.glob("found/*.json"))]
+    assert stems == ["a", "b", "converted", "pages"]
+    said = capsys.readouterr().err + caplog.text
+    for name in ("phone.HEIC", "converted.heic", "clip.mp4", ".hidden.png", "pages.tif"):
+        assert name in said
+    assert ".DS_Store" not in said
+
+
+def test_a_layout_gives_its_frames_and_names_the_rest(
+    pillars, own_streets, points, predict, caplog
+):
+    (own_streets / "gt_database").mkdir()
+    points.tofile(own_streets / "gt_database/car.bin")
+    (own_streets / "training/velodyne/000099.e57").touch()
+    assert len(listing(predict(pillars, own_streets, *JSON))) == 10
+    assert "gt_database" in caplog.text and "000099.e57" in caplog.text
+    assert "label_2" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["000000.json", "000000.txt", "000000.html"])
+def test_overwrite_replaces_results_alone(pillars, streets, predict, name):
+    scan = streets / "training/velodyne/000000.bin"
+    predict(pillars, scan)
+    own = predict(pillars, scan, "--overwrite") / name
+    own.write_text("my notes\n")
+    with pytest.raises(SystemExit, match="is no result"):
+        predict(pillars, scan, "--overwrite")
+    assert own.read_text() == "my notes\n"

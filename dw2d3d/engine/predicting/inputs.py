@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from dw2d3d.data.dataset import Record
+from dw2d3d.data.files import note_unread, open_image
 from dw2d3d.data.finding import distinct_names
 from dw2d3d.data.lone_frames import Parts, make_record
 from dw2d3d.engine.predictor import Predictor
@@ -26,7 +28,10 @@ class Frame(NamedTuple):
         if isinstance(self.content, UserError):
             raise self.content
         if isinstance(self.content, Parts):
-            return make_record(self.name, self.content, sensors)
+            record = make_record(self.name, self.content, sensors)
+            if "file_name" in record:
+                _note_later_pages(Path(record["file_name"]))
+            return record
         return self.content
 
     def files(self) -> list[Path]:
@@ -35,14 +40,23 @@ class Frame(NamedTuple):
         return [self.source, *(part for part in parts if isinstance(part, Path))]
 
 
-def list_frames(predictor: Predictor, inputs: Sequence[str], given: Parts) -> list[Frame]:
+def _note_later_pages(path: Path) -> None:
+    with open_image(path) as image:
+        # A phone's JPEG may hold previews and depth maps, as an MPO.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            note_unread([path], "beyond its first page or frame")
+
+
+def list_frames(
+    predictor: Predictor, inputs: Sequence[str], given: Parts, output: Path
+) -> list[Frame]:
     """Each frame once, under a name of its own. `given` is what the options add to a file."""
     for part in given:
         if isinstance(part, Path) and not part.exists():
             raise UserError(f"{part} is missing")
     by_file: dict[Path, Frame] = {}
     for name in inputs:
-        for frame in _frames_of(predictor, name, given):
+        for frame in _frames_of(predictor, name, given, output):
             by_file.setdefault(frame.source.absolute(), frame)
     frames = list(by_file.values())
     if len(frames) > 1 and isinstance(given.image, Path) and given.image.is_file():
@@ -51,7 +65,7 @@ def list_frames(predictor: Predictor, inputs: Sequence[str], given: Parts) -> li
     return [frame._replace(name=name) for frame, name in zip(frames, names)]
 
 
-def _frames_of(predictor: Predictor, name: str, given: Parts) -> Iterator[Frame]:
+def _frames_of(predictor: Predictor, name: str, given: Parts, output: Path) -> Iterator[Frame]:
     path, finder = Path(name).expanduser(), predictor.finder
     if not path.exists():
         if not _DATA_SET.fullmatch(name):
@@ -62,10 +76,12 @@ def _frames_of(predictor: Predictor, name: str, given: Parts) -> Iterator[Frame]
             source = Path(record.get("scan_file") or record["file_name"])
             yield Frame(record["image_id"] if predictor.sensors else source.stem, source, record)
         return
-    files = finder.files_in(path) if path.is_dir() else [path]
-    given = given._replace(columns=finder.columns_of(files))
-    for file in files:
-        try:
-            yield Frame(file.stem, file, finder.parts_of(file, given))
-        except UserError as error:
-            yield Frame(file.stem, file, error)
+    files = finder.files_in(path, output) if path.is_dir() else [path]
+    for _, together in groupby(files, lambda file: file.parent):
+        neighbours = list(together)
+        given = given._replace(columns=finder.columns_of(neighbours))
+        for file in neighbours:
+            try:
+                yield Frame(file.stem, file, finder.parts_of(file, given))
+            except UserError as error:
+                yield Frame(file.stem, file, error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -25,6 +26,13 @@ _ENDINGS = {
     "png": ["_image.png", "_bev.png"],
     "html": [".html"],
 }
+_BEGINNINGS = {
+    ".json": rb'\{"source": ".*", "names": \[',
+    ".txt": rb"\S+( \S+){15}\r?\n",  # a label has no score
+    ".png": rb"\x89PNG",
+    ".html": rb"(?s)<!DOCTYPE html>.*<title>Detections</title>",
+}
+_START = 8192  # bytes
 _OF_DATA_SETS = ("calib", "label", "label_2", "label_v1", "labels", "planes")
 
 
@@ -54,6 +62,8 @@ class Outputs:
             is_data = {path.resolve(), path.parent.resolve()} & data
             if is_data or path.absolute().parent.name in _OF_DATA_SETS:
                 raise UserError(f"a result would replace the data in {path}: set another --output")
+            if not _is_result(path):
+                raise UserError(f"{path} is in the way, and is no result: set another --output")
         if not overwrite:
             raise UserError(
                 f"{in_the_way[0]} exists. Add --overwrite to replace it, or set another --output."
@@ -90,6 +100,15 @@ class Outputs:
         """Under the name of the first."""
         path = self.folder / f"{scenes[0]['name']}.html"
         path.write_text(scenes_page(scenes), encoding="utf-8")
+
+
+def _is_result(path: Path) -> bool:
+    """Whether a file under a result's name is as we write one, or as a kill leaves it."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_START)
+    return not start or bool(re.match(_BEGINNINGS[path.suffix.lower()], start))
 
 
 def _unfit_formats(predictor: Predictor) -> dict[str, str]:
