@@ -12,6 +12,24 @@ from dw2d3d.ops.fixed_shapes import has_fixed_shapes
 _VECTOR = 8  # channels
 
 
+def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    options = {key: getattr(layer, key) for key in ("stride", "padding", "dilation", "groups")}
+    # On a CPU, bf16 gives garbage as the weight's gradient if the input is narrower than the
+    # stride. The width is asked last, so that a compiled step never depends on it.
+    is_cpu_bf16 = images.is_cpu and not has_fixed_shapes() and torch.is_autocast_enabled("cpu")
+    if is_cpu_bf16 and images.shape[-1] < layer.stride[1]:
+        with torch.autocast("cpu", enabled=False):
+            return conv2d(images.float(), weight, bias, **options).bfloat16()
+    return conv2d(images, weight, bias, **options)
+
+
+class StridedConv2d(nn.Conv2d):
+    """PyTorch's own, but right on a map one pixel wide, as P6 of a narrow image is."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _convolve(self, images, self.weight, self.bias)
+
+
 class FoldingConv2d(Conv2d):
     """A batch norm that uses its running statistics becomes part of the convolution."""
 
@@ -19,8 +37,7 @@ class FoldingConv2d(Conv2d):
         weight, bias, norm = self.weight, self.bias, self.norm
         if type(norm) is FrozenBatchNorm2d or (type(norm) is nn.BatchNorm2d and not norm.training):
             (weight, bias), norm = fold_norm(weight, bias, norm), None
-        options = {key: getattr(self, key) for key in ("stride", "padding", "dilation", "groups")}
-        images = conv2d(images, weight, bias, **options)
+        images = _convolve(self, images, weight, bias)
         for layer in (norm, self.activation):
             images = images if layer is None else layer(images)
         return images
@@ -68,3 +85,5 @@ def use_quick_layers(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) in _REPLACEMENTS:
             module.__class__ = _REPLACEMENTS[type(module)]
+        elif type(module) is nn.Conv2d and module.stride[1] > 1 and module.padding_mode == "zeros":
+            module.__class__ = StridedConv2d
