@@ -10,9 +10,11 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import nn
 
-from dw2d3d.config.values import flatten, set_key
+from dw2d3d.config.values import flatten, get_key, set_key
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.saved_config import changed_keys, saved_config
+from dw2d3d.engine.weights import HUB_PREFIX
+from dw2d3d.engine.zoo import INPUT_KEYS
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import detector_class
 
@@ -32,13 +34,18 @@ def image_keys(cfg: CfgNode) -> set[str]:
 
 def adopt_image_side(cfg: CfgNode, checkpoint: dict[str, Any], typed: Collection[str]) -> None:
     """Give the image side the settings that its weights were trained with."""
-    weights = checkpoint.get("model", ())
-    if not _parts(cfg) or not any(name.startswith("backbone.") for name in weights):
-        return
     saved = saved_config(checkpoint)
-    for key in sorted(image_keys(cfg).intersection(saved, changed_keys(cfg, saved)) - set(typed)):
-        logger.info("Taking %s %s from the weights", key, saved[key])
-        set_key(cfg, key, saved[key])
+    wanted = dict(checkpoint.get("input", {}))
+    if saved.get("MODEL.WEIGHTS") and not saved["MODEL.WEIGHTS"].startswith(HUB_PREFIX):
+        wanted = {key: saved[key] for key in INPUT_KEYS}  # which that file may have set
+    if _parts(cfg) and any(name.startswith("backbone.") for name in checkpoint.get("model", ())):
+        changed = image_keys(cfg).intersection(saved, changed_keys(cfg, saved))
+        wanted.update({key: saved[key] for key in changed})
+    for key in sorted(wanted.keys() - set(typed)):
+        before = get_key(cfg, key)
+        set_key(cfg, key, wanted[key])
+        if get_key(cfg, key) != before:
+            logger.info("Taking %s %s from the weights", key, wanted[key])
 
 
 def load_starting_weights(

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
+from safetensors.torch import load_file
 
+from dw2d3d.engine.zoo import take_input_settings
 from dw2d3d.errors import UserError
 
 FORMAT_KEY, FORMAT_VERSION = "dw2d3d_format", 1
@@ -44,27 +46,45 @@ _RESNET_NAMES = [
 def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
     """A checkpoint, with its weights under "model", from a path, a URL or hf://OWNER/NAME."""
     if source.startswith(HUB_PREFIX):
-        return _imagenet_resnet(source.removeprefix(HUB_PREFIX), cfg)
+        _check_torchvision_input(source, cfg)  # before a long download
+        return _as_backbone(_from_hub(source.removeprefix(HUB_PREFIX)), source, cfg)
     try:
         path = Path(PathManager.get_local_path(source)).expanduser()
     except OSError as error:
         raise UserError(f"cannot download MODEL.WEIGHTS {source}: {error}") from None
     if not path.is_file():
         raise UserError(f"the weights file {source} is missing")
-    try:
-        if path.suffix == ".pkl":
-            return _zoo_pickle(path)
-        loaded = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file can raise nearly anything
-        raise UserError(
-            f"{source} is damaged, or holds more than tensors and plain data "
-            f"({type(error).__name__}). {_IMPORT_HINT}"
-        ) from None
+    loaded = _load(path, source)
+    if isinstance(loaded, dict) and (resnet := _torchvision_resnet(loaded)):
+        _check_torchvision_input(source, cfg)
+        return _as_backbone(resnet, source, cfg)
     if not isinstance(loaded, dict) or ("state_dict" in loaded and "model" not in loaded):
         raise UserError(f"{source} holds no named weights. {_IMPORT_HINT}")
     if loaded.get(FORMAT_KEY, 0) > FORMAT_VERSION:
         raise UserError(f"{source} is from a newer dw2d3d (format {loaded[FORMAT_KEY]}): upgrade")
-    return loaded if "model" in loaded else {"model": loaded}
+    checkpoint = loaded if "model" in loaded else {"model": loaded}
+    if FORMAT_KEY not in checkpoint and isinstance(checkpoint["model"], dict):
+        checkpoint["input"] = take_input_settings(checkpoint, source, cfg)
+    return checkpoint
+
+
+def _load(path: Path, source: str) -> Any:
+    try:
+        if path.suffix.lower() == ".pkl":
+            return _zoo_pickle(path)
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can raise nearly anything
+        if "legacy .tar format" in str(error):  # as torchvision's oldest files are
+            raise UserError(
+                f"{source} is in PyTorch's old tar format, which cannot be read safely. Download "
+                "the same weights from a current torchvision, or as model.safetensors."
+            ) from None
+        raise UserError(
+            f"{source} is damaged, or holds more than tensors and plain data "
+            f"({type(error).__name__}). {_IMPORT_HINT}"
+        ) from None
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -84,26 +104,47 @@ def _zoo_pickle(path: Path) -> dict[str, Any]:
     return {"model": blobs, "__author__": "Caffe2", "matching_heuristics": True}
 
 
-def _imagenet_resnet(repository: str, cfg: CfgNode) -> dict[str, Any]:
-    """A torchvision-style ResNet from the Hugging Face hub, under Detectron2's names."""
+def _from_hub(repository: str) -> dict[str, Any]:
     from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
 
-    # Either mistake would load without complaint, and give wrong features.
-    if cfg.INPUT.FORMAT != "RGB" or min(cfg.MODEL.PIXEL_STD) == 1:
-        raise UserError(
-            f"{repository} needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN 123.675,116.28,103.53 "
-            "and MODEL.PIXEL_STD 58.395,57.12,57.375"
-        )
-    if cfg.MODEL.RESNETS.DEPTH >= 50 and cfg.MODEL.RESNETS.STRIDE_IN_1X1:
-        raise UserError(f"{repository} needs MODEL.RESNETS.STRIDE_IN_1X1 False")
     try:
-        weights = load_file(hf_hub_download(repository, "model.safetensors"))
+        return load_file(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # the hub's client has no common base for its errors
         raise UserError(
             f"cannot download {repository} from the Hugging Face hub: {error}\n"
-            "MODEL.WEIGHTS also takes a local file."
+            "MODEL.WEIGHTS also takes a local file: its model.safetensors, or torchvision's .pth."
         ) from None
+
+
+def _torchvision_resnet(loaded: dict[str, Any]) -> dict[str, Any]:
+    """The weights, if they are a ResNet's under torchvision's names; otherwise empty."""
+    weights = loaded.get("model", loaded.get("state_dict", loaded))
+    if FORMAT_KEY in loaded or not isinstance(weights, dict):
+        return {}
+    weights = {str(name).removeprefix("module."): tensor for name, tensor in weights.items()}
+    return weights if weights.keys() >= {"conv1.weight", "layer1.0.conv1.weight"} else {}
+
+
+def _check_torchvision_input(source: str, cfg: CfgNode) -> None:
+    """Either mistake would load without complaint, and give wrong features."""
+    if cfg.INPUT.FORMAT != "RGB" or min(cfg.MODEL.PIXEL_STD) == 1:
+        raise UserError(
+            f"{source} is an ImageNet backbone, and needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN "
+            "123.675,116.28,103.53 and MODEL.PIXEL_STD 58.395,57.12,57.375"
+        )
+    if cfg.MODEL.RESNETS.DEPTH >= 50 and cfg.MODEL.RESNETS.STRIDE_IN_1X1:
+        raise UserError(f"{source} needs MODEL.RESNETS.STRIDE_IN_1X1 False")
+
+
+def _as_backbone(weights: dict[str, Any], source: str, cfg: CfgNode) -> dict[str, Any]:
+    """A torchvision-style ResNet under Detectron2's names."""
+    # A deeper one has all the names of a shallower one, and so would seem to fit.
+    depth = 2 + sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", name)) for name in weights)
+    if depth != cfg.MODEL.RESNETS.DEPTH:
+        raise UserError(
+            f"{source} is not the ResNet of this config: it has {depth} layers, and "
+            f"MODEL.RESNETS.DEPTH is {cfg.MODEL.RESNETS.DEPTH}"
+        )
     renamed = {}
     for name, tensor in weights.items():
         for pattern, replacement in _RESNET_NAMES:

@@ -5,10 +5,11 @@ import pytest
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from dw2d3d.config import load_config
 from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.set_up import load_detector
 from dw2d3d.engine.weights import read_weights
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
@@ -59,6 +60,51 @@ def test_a_model_zoo_pickle_loads(tmp_path, protocol):
     zoo = pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}, protocol)
     (tmp_path / "zoo.pkl").write_bytes(zoo)
     torch.testing.assert_close(load(cfg, tmp_path / "zoo.pkl", whole=True).state_dict(), weights)
+
+
+@pytest.mark.parametrize("name", ["plain.pth", "wrapped.pth", "model.safetensors"])
+def test_a_local_resnet_loads_as_a_backbone(tmp_path, name):
+    weights = torchvision.models.resnet18(num_classes=1).state_dict()
+    wrapped = {"state_dict": {f"module.{key}": value for key, value in weights.items()}}
+    save = torch.save if name.endswith("pth") else save_file
+    save(wrapped if name == "wrapped.pth" else weights, tmp_path / name)
+    resnet = load(load_config("fcos_dw_small", CPU), tmp_path / name).backbone.bottom_up
+    assert torch.equal(resnet.res5[0].shortcut.weight, weights["layer4.0.downsample.0.weight"])
+
+
+def test_a_deeper_resnet_is_not_cut_to_fit(tmp_path):
+    torch.save(torchvision.models.resnet34().state_dict(), tmp_path / "x.pth")
+    with pytest.raises(UserError, match="it has 34 layers"):
+        load(load_config("fcos_dw_small", CPU), tmp_path / "x.pth")
+
+
+@pytest.mark.parametrize("with_statistics", [False, True])
+def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, with_statistics):
+    slim = "MODEL.RESNETS.WIDTH_PER_GROUP 4 MODEL.RESNETS.RES2_OUT_CHANNELS 16 DATASETS.CLASSES a "
+    slim += "MODEL.FPN.OUT_CHANNELS 8 MODEL.RETINANET.NUM_CLASSES 1 MODEL.DEVICE cpu"
+    zoo_input = "INPUT.FORMAT BGR MODEL.PIXEL_MEAN 103.53,116.28,123.675 MODEL.PIXEL_STD 1,1,1 "
+    zoo_input += "MODEL.RESNETS.STRIDE_IN_1X1 True"
+    theirs = build_detector(load_config("retinanet", f"{slim} {zoo_input}".split())).eval()
+    weights = {**theirs.state_dict(), "anchor_generator.cell_anchors.0": torch.zeros(9, 4)}
+    if with_statistics:
+        weights.update(pixel_mean=theirs.pixel_mean, pixel_std=theirs.pixel_std)
+    arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+    path = tmp_path / "zoo.pkl"
+    path.write_bytes(pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
+
+    cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(path)])
+    ours, image = load_detector(cfg), [{"image": torch.rand(3, 64, 64) * 255}]
+    assert cfg.INPUT.FORMAT == "BGR"
+    with torch.no_grad():
+        features = (
+            model.backbone(model.preprocess_image(image).tensor) for model in (ours, theirs)
+        )
+        torch.testing.assert_close(*features)
+
+    # A run that started from those weights is scored with the recipe's config alone.
+    Checkpointer(ours, cfg).write(tmp_path / "tuned.pth")
+    cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(tmp_path / "tuned.pth")])
+    assert load_detector(cfg).pixel_std.tolist() == theirs.pixel_std.tolist()
 
 
 @pytest.mark.parametrize("name", ["weights.pkl", "weights.pth"])
