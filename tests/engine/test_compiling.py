@@ -3,7 +3,6 @@
 Most of these run its fixed-shape code as it is, since a real compiler takes minutes.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -16,6 +15,8 @@ from benchmarks.gpu.profiles import host_waits, profile
 from benchmarks.harness import DETECTORS, ROOT
 from dw2d3d.engine import compiled_step
 from dw2d3d.engine.compiled_step import FORCE, CompiledStep
+from dw2d3d.engine.step import EagerStep
+from dw2d3d.engine.step_check import as_a_trial
 from dw2d3d.ops import custom, sparse
 
 FLOAT32 = ["SOLVER.AMP.ENABLED", False]
@@ -36,6 +37,10 @@ def use_compiler(monkeypatch):
 
 def log_of(run):
     return (run / "log.txt").read_text()
+
+
+def gradient(model):
+    return torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad])
 
 
 def weights(run):
@@ -123,16 +128,26 @@ def test_training_goes_on_as_if_eager_when_compiling_fails(train_net, use_compil
     reason=f"Inductor takes minutes for each on a CPU; set {FORCE}=1",
 )
 @pytest.mark.parametrize("name", ["fcos", "faster_rcnn", "pointpillars", "second", "votenet"])
-def test_thirty_steps_compiled_by_inductor_follow_the_eager_ones(train_net, name):
-    keys = [*FLOAT32, "SOLVER.MAX_ITER", 30, "DATASETS.TEST", ""]
-    keys += ["MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu"]
-    keys += ["SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 0.002]  # Adam would magnify rounding
-    eager = train_net(f"{name}_dw", *keys, output="eager")
-    run = train_net(f"{name}_dw", *keys, *COMPILED)
-    assert AGREES in log_of(run) and GIVES_UP not in log_of(run)
-    losses = [
-        [json.loads(line)["total_loss"] for line in (each / "metrics.json").open()]
-        for each in (run, eager)
-    ]
-    print(losses)
-    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+def test_thirty_steps_compiled_by_inductor_follow_the_eager_ones(train_net, monkeypatch, name):
+    """Two runs drift apart by rounding alone, so both take each step from the same weights."""
+    errors = []
+
+    def both_ways(step, batch):
+        assert step.fast
+        with as_a_trial(step.model), torch.random.fork_rng():
+            loss = EagerStep.__call__(step, batch).values[0]
+            expected = gradient(step.model)
+        report = compiled(step, batch)
+        gap = (gradient(step.model) - expected).norm() / expected.norm()
+        errors.append([abs(report.values[0] / loss - 1), gap])
+        return report
+
+    compiled = CompiledStep.__call__
+    monkeypatch.setattr(CompiledStep, "__call__", both_ways)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    keys = [*FLOAT32, *COMPILED, "SOLVER.MAX_ITER", 30, "DATASETS.TEST", ""]
+    train_net(f"{name}_dw", *keys, "MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
+    errors = torch.tensor(errors)
+    # Rounding can flip a ranking or a ReLU in a few steps.
+    assert len(errors) == 30 and (errors.median(0).values < torch.tensor([1e-4, 0.02])).all()
+    assert errors[:, 0].max() < 0.02
