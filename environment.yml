@@ -30,6 +30,8 @@ dependencies:
   - pip
   - pip:
       - hotcoco>=1.3
+      - laspy
+      - lazrs
       - pypcd4
   # For `make test`
   - mypy

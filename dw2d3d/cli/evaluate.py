@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = benchmarks.add_parser("kitti", help=summary, description=summary).add_argument
     add("--labels", type=Path, required=True, metavar="DIR", help="label files, such as label_2")
     add("--results", type=Path, required=True, metavar="DIR", help="a result file for each frame")
-    add("--split", type=Path, metavar="FILE", help="frames to score (default: all labelled ones)")
+    frames = "the frames to score, or `train` or `val` for KITTI's (default: all labelled ones)"
+    add("--split", type=Path, metavar="FILE", help=frames)
     add("--classes", nargs="+", metavar="NAME", help="default: Car Pedestrian Cyclist")
     add("--json", type=Path, metavar="FILE", help="also write the figures to this file")
 
@@ -23,9 +24,13 @@ def run(args: argparse.Namespace) -> None:
     from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
     from dw2d3d.evaluation.kitti_files import read_submission
     from dw2d3d.structures.kitti_levels import CLASSES
+    from dw2d3d.structures.kitti_splits import STANDARD_SPLITS
 
     classes = args.classes or CLASSES
-    labels, results, notes = read_submission(args.labels, args.results, args.split, classes)
+    split = args.split
+    if split and not split.is_file():
+        split = STANDARD_SPLITS.get(str(split), split)
+    labels, results, notes = read_submission(args.labels, args.results, split, classes)
     metrics = evaluate_kitti(labels, results, classes)
     print(f"Frames: {len(labels)}\n\n{format_kitti(metrics)}")
     for note in notes:

@@ -6,12 +6,13 @@ import logging
 import re
 import subprocess
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import DERIVED_KEYS
+from dw2d3d.config.defaults import DERIVED_KEYS, RETIRED_KEYS
 from dw2d3d.config.values import flatten, split_class
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.weighting import check_dw
@@ -39,9 +40,9 @@ _POSITIVE = re.compile(
 )
 _NOT_NEGATIVE = re.compile(
     r"SOLVER\.(BASE_LR|BACKBONE_LR_FACTOR)|DATALOADER\.NUM_WORKERS"
-    r"|INPUT\.(LIDAR\.|MAX_SIZE_TRAIN_FROM)"
+    r"|INPUT\.(LIDAR\.(?!ORIGIN|SCAN_CENTRE)|MAX_SIZE_TRAIN_FROM)"
 )
-_TRIPLES = ("MODEL.VOXELS.SIZE", "INPUT.LIDAR.OBJECT_SHIFT_STD")
+_TRIPLES = ("MODEL.VOXELS.SIZE", "INPUT.LIDAR.OBJECT_SHIFT_STD", "INPUT.LIDAR.ORIGIN")
 
 
 def check_config(cfg: CfgNode) -> None:
@@ -62,7 +63,8 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError("INPUT.LIDAR.COLUMNS must be at least 3, for x, y and z")
     if not all(0 < threshold < 1 for threshold in _numbers(cfg.TEST.IOU_THRESHOLDS)):
         raise UserError(f"TEST.IOU_THRESHOLDS must be between 0 and 1: {cfg.TEST.IOU_THRESHOLDS}")
-    if unknown := [key for key in cfg.DATASETS.KEEP if split_class(key)[0] not in DERIVED_KEYS]:
+    known = (*DERIVED_KEYS, *RETIRED_KEYS)
+    if unknown := [key for key in cfg.DATASETS.KEEP if split_class(key)[0] not in known]:
         raise UserError(f"DATASETS.KEEP: {unknown[0]} is none of {', '.join(DERIVED_KEYS)}")
     detector = cfg.MODEL.META_ARCHITECTURE
     if detector in ("PanopticFPN", "SemanticSegmentor"):
@@ -76,6 +78,7 @@ def check_config(cfg: CfgNode) -> None:
     if cfg.MODEL.DEVICE != "cpu" and not torch.cuda.is_available():
         reason = _wrong_build() or "PyTorch finds no GPU"
         raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but {reason}")
+    _check_scan_centre(cfg.INPUT.LIDAR)
     _check_pointnet(cfg.MODEL.POINTNET)
     check_dw(cfg)
     try:
@@ -106,6 +109,14 @@ def _has_nvidia_gpu() -> bool:
     except (OSError, subprocess.TimeoutExpired):
         return False
     return any(line.startswith(b"GPU ") for line in listing.stdout.splitlines())
+
+
+def _check_scan_centre(lidar: CfgNode) -> None:
+    """An empty default gives its items no type, so an override's are still text."""
+    with suppress(TypeError, ValueError):
+        if len(list(map(float, lidar.SCAN_CENTRE))) in (0, 3):
+            return
+    raise UserError(f"INPUT.LIDAR.SCAN_CENTRE must be x, y and z, not {lidar.SCAN_CENTRE}")
 
 
 def _check_pointnet(pointnet: CfgNode) -> None:

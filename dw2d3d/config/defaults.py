@@ -8,6 +8,7 @@ import torch
 from detectron2.config import CfgNode, get_cfg
 
 import dw2d3d.modeling.build  # noqa: F401  (registers the names that configs use)
+from dw2d3d.config.unapplied import expect_weighting
 
 # Each takes one value like this for all classes, or a mapping of them by class name.
 PER_CLASS_KEYS = {
@@ -27,14 +28,18 @@ DERIVED_KEYS = (
     "MODEL.POINT_RANGE",
     "MODEL.PILLARS.SIZE",
     "MODEL.PILLARS.MAX_PILLARS_TRAIN",
-    "MODEL.PILLARS.MAX_PILLARS_TEST",
     "MODEL.VOXELS.SIZE",
     "MODEL.VOXELS.MAX_VOXELS_TRAIN",
-    "MODEL.VOXELS.MAX_VOXELS_TEST",
     "MODEL.ANCHOR_HEAD.TOPK_CANDIDATES_TEST",
     "MODEL.PARTA2.PRE_NMS_TOPK_TEST",
     "MODEL.PARTA2.POST_NMS_TOPK_TEST",
+    "MODEL.RETINANET.TOPK_CANDIDATES_TEST",
+    "MODEL.RPN.PRE_NMS_TOPK_TEST",
+    "MODEL.RPN.POST_NMS_TOPK_TEST",
     "TEST.DETECTIONS_PER_IMAGE",
+    "INPUT.LIDAR.ORIGIN",
+    "INPUT.LIDAR.SCAN_CENTRE",
+    "INPUT.LIDAR.ALIGN_SCANS",
     "INPUT.LIDAR.INTENSITY_MAX",
     "INPUT.LIDAR.OBJECT_SHIFT_STD",
     "INPUT.LIDAR.FLIP_PROBABILITY",
@@ -44,7 +49,11 @@ DERIVED_KEYS = (
 )
 
 # Stored configs and studies name these. They mean nothing now.
-RETIRED_KEYS = ("SOLVER.COMPILE_NETWORKS",)
+RETIRED_KEYS = (
+    "SOLVER.COMPILE_NETWORKS",
+    "MODEL.PILLARS.MAX_PILLARS_TEST",
+    "MODEL.VOXELS.MAX_VOXELS_TEST",
+)
 
 
 def default_config() -> CfgNode:
@@ -84,13 +93,11 @@ def add_dw_config(cfg: CfgNode) -> None:
     model.PILLARS.WIDTH = 64
     model.PILLARS.MAX_POINTS = 32
     model.PILLARS.MAX_PILLARS_TRAIN = 16000
-    model.PILLARS.MAX_PILLARS_TEST = 40000
 
     model.VOXELS = CfgNode()
     model.VOXELS.SIZE = (0.05, 0.05, 0.1)
     model.VOXELS.MAX_POINTS = 5
     model.VOXELS.MAX_VOXELS_TRAIN = 16000
-    model.VOXELS.MAX_VOXELS_TEST = 40000
     model.VOXELS.WIDTHS = (16, 32, 64, 64)
     model.VOXELS.DEPTH = 2
     model.VOXELS.OUT_WIDTH = 128
@@ -142,6 +149,9 @@ def add_dw_config(cfg: CfgNode) -> None:
     cfg.INPUT.LIDAR = CfgNode()
     cfg.INPUT.LIDAR.COLUMNS = 0
     cfg.INPUT.LIDAR.ALL_ROUND = False
+    cfg.INPUT.LIDAR.ORIGIN = (0.0, 0.0, 0.0)
+    cfg.INPUT.LIDAR.SCAN_CENTRE = ()
+    cfg.INPUT.LIDAR.ALIGN_SCANS = False
     cfg.INPUT.LIDAR.INTENSITY_MAX = 1.0
     cfg.INPUT.LIDAR.PASTE_ON_PLANE = False
     cfg.INPUT.LIDAR.OBJECT_SHIFT_STD = (0.0, 0.0, 0.0)
@@ -155,6 +165,7 @@ def add_dw_config(cfg: CfgNode) -> None:
     cfg.DATASETS.CLASSES = ()
     cfg.DATASETS.KEEP = ()
     cfg.DATASETS.DERIVED = False
+    cfg.DATASETS.ALLOW_OVERLAP = False  # of the training and test frames
 
     cfg.TEST.IOU_THRESHOLDS = (0.25, 0.5, 0.7)
 
@@ -163,6 +174,7 @@ def add_dw_config(cfg: CfgNode) -> None:
     cfg.SOLVER.BASE_LR_END = 0.0  # as in Detectron2 after 0.6
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     cfg.SOLVER.ACCUMULATE = 1
+    cfg.SOLVER.MAX_IMS_PER_BATCH = 0  # what more GPUs may grow the batch to; 0 for no limit
     cfg.SOLVER.COMPILE = True
     for key in RETIRED_KEYS:
         if not cfg.key_is_deprecated(key):
@@ -171,3 +183,4 @@ def add_dw_config(cfg: CfgNode) -> None:
     for key, value in PER_CLASS_KEYS.items():
         root, group, name = key.split(".")
         cfg[root][group][name] = value
+    expect_weighting(cfg)

@@ -49,15 +49,16 @@ def load_dataset(name: str, sensors: Collection[str] = (), columns: int = 0) -> 
     `columns` is INPUT.LIDAR.COLUMNS.
     """
     form, _, location = name.partition(":")
+    reader = partial(_reader, name, sensors, columns)
     if name in _CATALOG:
         form, split = _CATALOG[name]
         root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
-        dataset = _reader(name, form, sensors)(root / form.removesuffix("_v1"), split)
+        dataset = reader(form)(root / form.removesuffix("_v1"), split)
     elif name in _DEMOS:
         form, split = _DEMOS[name]
-        dataset = _reader(name, form, sensors)(_demo_scenes(form), split)
+        dataset = reader(form)(_demo_scenes(form), split)
     elif form in _SPLITS and location:
-        dataset = _reader(name, form, sensors)(*_path_and_split(location))
+        dataset = reader(form)(*_path_and_split(location))
     elif form == "lidar" and location:
         if set(sensors) != {"lidar"}:
             raise UserError(f"{name} has LiDAR scans alone: use PointPillars, SECOND or Part-A2")
@@ -86,12 +87,13 @@ def form_of(name: str) -> str:
     return {**_CATALOG, **_DEMOS}.get(name, name.partition(":"))[0]
 
 
-def _reader(name: str, form: str, sensors: Collection[str]) -> Callable[..., Dataset]:
+def _reader(name: str, sensors: Collection[str], columns: int, form: str) -> Callable[..., Dataset]:
     if sensors and ("depth" in sensors) == (form == "kitti"):
         layout = "SUN RGB-D" if form == "kitti" else "KITTI"
         raise UserError(f"this detector needs data in {layout}'s layout, which {name} is not")
     if form == "kitti":
-        return partial(read_kitti_scenes, sensors=sensors) if sensors else read_kitti_images
+        scenes = partial(read_kitti_scenes, sensors=sensors, columns=columns)
+        return scenes if sensors else read_kitti_images
     version = 1 if form == "sunrgbd_v1" else None
     if sensors:
         return partial(read_sunrgbd_scenes, sensors=sensors, version=version)

@@ -30,8 +30,7 @@ class CloudStore:
     """
 
     def __init__(self, records: list[Record], read: _Reader, columns: int, version: object) -> None:
-        files = [Path(record["scan_file"]).resolve() for record in records]
-        states = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+        files, states = scan_versions(records)
         folder = cached_folder("scans", files, (version, states), partial(_write, records, read))
         self.sizes = np.load(folder / "sizes.npy")
         self._starts = [0, *self.sizes.cumsum().tolist()]
@@ -52,6 +51,19 @@ class CloudStore:
 
     def __getitem__(self, cloud: int) -> np.ndarray:
         return self._points[self._starts[cloud] : self._starts[cloud + 1]]
+
+
+def scan_versions(records: list[Record]) -> tuple[list[Path], list[object]]:
+    """The records' scan files, and for each all that its points depend on."""
+    files = [Path(record["scan_file"]).resolve() for record in records]
+    states = ((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files))
+    return files, [(state, r.get("columns"), _view(r)) for state, r in zip(states, records)]
+
+
+def _view(record: Record) -> object:
+    if "calibration" not in record:
+        return None
+    return record["calibration"].lidar_to_image.tobytes(), record["height"], record["width"]
 
 
 def _write(records: list[Record], read: _Reader, folder: Path) -> None:

@@ -8,70 +8,68 @@ from pathlib import Path
 import numpy as np
 from detectron2.structures import BoxMode
 
+from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.dataset import Dataset, Record, class_names
-from dw2d3d.data.files import Layout, image_size
+from dw2d3d.data.files import image_size
+from dw2d3d.data.kitti_folder import KittiFolder
 from dw2d3d.data.scan_files import count_points, read_points
-from dw2d3d.errors import NEEDS_IMAGES, UserError
+from dw2d3d.errors import UserError
 from dw2d3d.structures import Calibration, KittiObjects, limits
 from dw2d3d.structures.kitti_levels import CLASSES
 from dw2d3d.structures.kitti_objects import DONT_CARE, KITTI_TYPES
-from dw2d3d.structures.text import parse_numbers, read_lines, read_split
+from dw2d3d.structures.text import parse_numbers, read_lines
 
-_COLUMNS = 4
-USUAL_IMAGE_SIZE = (375, 1242)
+KITTI_COLUMNS = 4
 _PLANE_HEADER = ("#", "width", "height")
 
-_LAYOUT = Layout("""kitti/
-  ImageSets/{train,val}.txt      frame names, one to a line
-  training/label_2/000000.txt
-  training/calib/000000.txt      for 3D detectors
-  training/velodyne/000000.bin   for those that read the LiDAR
-  training/image_2/000000.png    for those that read the camera, and for 2D detectors""")
 
-
-def read_kitti_scenes(root: Path, split: str | None, sensors: Collection[str]) -> Dataset:
+def read_kitti_scenes(
+    root: Path, split: str | None, sensors: Collection[str], columns: int = 0
+) -> Dataset:
     """3D records. To the LiDAR alone, an image is optional, and tells only the size of the view."""
-    folder, names = _frames(root, split, "velodyne" if "lidar" in sensors else "image_2")
-    labelled, has_planes = folder.name == "training", (folder / "planes").is_dir()
+    folder = KittiFolder(root, split, "velodyne" if "lidar" in sensors else "image_2")
+    planes = folder.folder("planes")
+    if "lidar" in sensors:
+        scans = [folder.required("velodyne", name) for name in folder.frames]
+        columns = count_columns(scans, columns, usual=KITTI_COLUMNS)
     records, found = [], dict[str, Path]()
-    for name in names:
-        calibration = Calibration.read(_LAYOUT.existing(folder / "calib" / f"{name}.txt"))
-        image = _image_file(folder, name)
+    for name in folder.frames:
+        calibration = _read_calibration(folder.required("calib", name))
         record: Record = {"image_id": name, "calibration": calibration}
-        record["height"], record["width"] = USUAL_IMAGE_SIZE
-        if "camera" in sensors or image.exists():
-            record["file_name"] = str(_LAYOUT.existing(image, NEEDS_IMAGES))
+        record["height"], record["width"] = calibration.likely_image_size()
+        if "camera" in sensors or name in folder.files("image_2"):
+            image = folder.required("image_2", name)
+            record["file_name"] = str(image)
             record["height"], record["width"] = image_size(image)
         if "lidar" in sensors:
-            scan = _LAYOUT.existing(folder / "velodyne" / f"{name}.bin")
-            count_points(scan, _COLUMNS)
-            record["scan_file"] = str(scan)
-        if has_planes:
-            record["plane_file"] = str(folder / "planes" / f"{name}.txt")
-        if labelled:
-            objects = _read_objects(folder, name, found)
+            scan = folder.required("velodyne", name)
+            count_points(scan, columns)
+            record.update(scan_file=str(scan), columns=columns)
+        if planes.is_dir():
+            record["plane_file"] = str(planes / f"{name}.txt")
+        if folder.labelled:
+            label = folder.required("label_2", name)
+            objects = _read_objects(label, found)
             flat = np.flatnonzero((objects.sizes <= 0).any(1) & (objects.names != DONT_CARE))
             if len(flat):
-                label = folder / "label_2" / f"{name}.txt"
                 line = read_lines(label)[flat[0]][0]
                 raise UserError(f"{label}, line {line}: h, w and l must be above 0")
             record.update(objects=objects, boxes=objects.lidar_boxes(calibration))
         records.append(record)
-    return _dataset(records, found, labelled)
+    return _dataset(records, found, folder.labelled)
 
 
 def read_kitti_images(root: Path, split: str | None) -> Dataset:
     """The same frames as image records, with the labels' 2D boxes."""
-    folder, names = _frames(root, split, "image_2")
-    labelled = folder.name == "training"
+    folder = KittiFolder(root, split, "image_2")
     records, found = [], dict[str, Path]()
-    for name in names:
-        image = _LAYOUT.existing(_image_file(folder, name), NEEDS_IMAGES)
+    for name in folder.frames:
+        image = folder.required("image_2", name)
         height, width = image_size(image)
         record: Record = {"image_id": name, "file_name": str(image), "annotations": []}
         record.update(height=height, width=width)
-        if labelled:
-            objects = _read_objects(folder, name, found)
+        if folder.labelled:
+            objects = _read_objects(folder.required("label_2", name), found)
             record["ignored_boxes"] = objects.boxes_2d[objects.names == DONT_CARE].tolist()
             record["annotations"] = [
                 {"category": category, "bbox": box, "bbox_mode": BoxMode.XYXY_ABS}
@@ -79,11 +77,11 @@ def read_kitti_images(root: Path, split: str | None) -> Dataset:
                 if category != DONT_CARE
             ]
         records.append(record)
-    return _dataset(records, found, labelled)
+    return _dataset(records, found, folder.labelled)
 
 
 def read_scan(record: Record) -> np.ndarray:
-    """A LiDAR record's (N, 4) finite points, with the intensity as its file has it.
+    """A LiDAR record's (N, 4) finite points, with coordinates and intensities as its file has them.
 
     With a camera, they are those in its view, outside which nothing is labelled, unless the
     record asks for "all_round".
@@ -91,10 +89,17 @@ def read_scan(record: Record) -> np.ndarray:
     if "points" in record:
         points = record["points"].copy()
     else:
-        points = read_points(Path(record["scan_file"]), record.get("columns", _COLUMNS))
+        points = read_points(Path(record["scan_file"]), record.get("columns", KITTI_COLUMNS))
     if "calibration" not in record or record.get("all_round"):
         return points
-    return points[record["calibration"].in_view(points[:, :3], (record["height"], record["width"]))]
+    seen = record["calibration"].in_view(points[:, :3], (record["height"], record["width"]))
+    if len(points) and not seen.any():
+        raise UserError(
+            f"{record.get('scan_file', 'the scan')}: by its calibration, no point falls on an "
+            f"image of {record['width']} × {record['height']} pixels. Check the calibration and "
+            "the image. Data with no camera belongs in the lidar: format."
+        )
+    return points[seen]
 
 
 def read_plane(record: Record) -> np.ndarray | None:
@@ -113,24 +118,22 @@ def read_plane(record: Record) -> np.ndarray | None:
     if len(rows) > 1 or len(plane) != 4:
         raise UserError(f"{path}, line {line}: expected one plane, as the four numbers a b c d")
     plane = plane[:3] @ record["calibration"].lidar_to_camera + (0, 0, 0, plane[3])
+    plane[3] += plane[:3] @ record.get("origin", np.zeros(3))
     if abs(plane[2]) <= np.hypot(plane[0], plane[1]):
         raise UserError(f"{path}, line {line}: this is no road, since its normal is not upright")
     return plane / np.linalg.norm(plane[:3]) * np.sign(plane[2])
 
 
-def _frames(root: Path, split: str | None, sensor: str) -> tuple[Path, list[str]]:
-    """The folder that holds a split, and its frames. With no split, all that the sensor has."""
-    folder = root / ("testing" if split == "test" and (root / "testing").is_dir() else "training")
-    _LAYOUT.existing(folder / sensor, NEEDS_IMAGES * (sensor == "image_2"))
-    if split is not None:
-        return folder, read_split(_LAYOUT.existing(root / "ImageSets" / f"{split}.txt"))
-    files = (folder / sensor).glob("[!.]*")
-    return folder, sorted({f.stem for f in files if f.suffix in (".bin", ".png", ".jpg")})
+def _read_calibration(path: Path) -> Calibration:
+    calibration = Calibration.read(path)
+    down = calibration.lidar_to_camera[1, :3]
+    if -down[2] < 0.2 * np.linalg.norm(down):  # which leaves room for a camera on a high mast
+        raise UserError(f"{path}: by Tr_velo_to_cam, the LiDAR's z does not point up, as it must")
+    return calibration
 
 
-def _read_objects(folder: Path, name: str, found: dict[str, Path]) -> KittiObjects:
+def _read_objects(path: Path, found: dict[str, Path]) -> KittiObjects:
     """A frame's labels. Each new class goes into `found`, with this file."""
-    path = _LAYOUT.existing(folder / "label_2" / f"{name}.txt")
     objects = KittiObjects.read(path)
     limits.BOXES_3D.check(len(objects), path)
     for kind in objects.names[objects.names != DONT_CARE].tolist():
@@ -144,8 +147,3 @@ def _dataset(records: list[Record], found: dict[str, Path], labelled: bool) -> D
     ids = {name: number for number, name in enumerate([*KITTI_TYPES, *foreign], 1)}
     is_own = foreign or (names and found.keys().isdisjoint(CLASSES))
     return Dataset(records, names if is_own else CLASSES, ids, labelled)
-
-
-def _image_file(folder: Path, name: str) -> Path:
-    jpeg, png = folder / "image_2" / f"{name}.jpg", folder / "image_2" / f"{name}.png"
-    return jpeg if not png.exists() and jpeg.exists() else png

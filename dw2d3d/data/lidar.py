@@ -8,8 +8,9 @@ import numpy as np
 
 from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.dataset import Dataset, Record, class_names
-from dw2d3d.data.files import Layout, files_by_stem
-from dw2d3d.data.scan_files import SUFFIXES, count_points
+from dw2d3d.data.files import Layout
+from dw2d3d.data.frame_files import frame_files, note_stray_labels
+from dw2d3d.data.scan_files import SUFFIXES, count_points, frame_name
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import limits
 from dw2d3d.structures.kitti_objects import DONT_CARE
@@ -17,7 +18,7 @@ from dw2d3d.structures.text import parse_numbers, read_lines, read_split
 
 _LAYOUT = Layout("""FOLDER/
   ImageSets/{train,val}.txt   frame names, one to a line
-  points/NAME.npy             or .bin, .pcd or .ply
+  points/NAME.npy             or .bin, .pcd, .ply, .las or .laz
   labels/NAME.txt             x y z l w h yaw class, for each object; empty if there is none""")
 
 
@@ -27,11 +28,12 @@ def read_lidar(root: Path, split: str | None, columns: int = 0) -> Dataset:
     Each has "image_id", "scan_file" and the "columns" of a .bin; and if labelled, (N, 7) "boxes"
     and their (N,) "names".
     """
-    scans = files_by_stem(_LAYOUT.existing(root / "points"), SUFFIXES)
-    labels = files_by_stem(root / "labels", [".txt"])
+    scans = frame_files(_LAYOUT.existing(root / "points"), SUFFIXES)
+    labels = _label_files(root / "labels", scans)
     frames = list(scans)
     if split is not None:
-        frames = read_split(_LAYOUT.existing(root / "ImageSets" / f"{split}.txt"), scans)
+        listed = read_split(_LAYOUT.existing(root / "ImageSets" / f"{split}.txt"), scans)
+        frames = list(dict.fromkeys(map(frame_name, listed)))
     columns = count_columns(list(scans.values()), columns)
     labelled = not labels.keys().isdisjoint(frames)
     records, found = [], dict[str, Path]()
@@ -48,6 +50,19 @@ def read_lidar(root: Path, split: str | None, columns: int = 0) -> Dataset:
         records.append(record)
     classes = class_names(found)
     return Dataset(records, classes, {name: n for n, name in enumerate(classes)}, labelled, "lidar")
+
+
+def _label_files(folder: Path, scans: dict[str, Path]) -> dict[str, Path]:
+    labels = frame_files(folder, [".txt"])
+    other = min(folder.glob("[!.]*"), default=None)
+    if scans and other and labels.keys().isdisjoint(scans):
+        frame, scan = next(iter(scans.items()))
+        raise UserError(
+            f"no file in {folder} is the label of a scan: {scan.name} would have {frame}.txt, "
+            f"but there is {other}"
+        )
+    note_stray_labels(labels, scans, "points")
+    return labels
 
 
 def _read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from dw2d3d.data import scan_files
 from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.files import check_picture, image_size
-from dw2d3d.data.kitti import USUAL_IMAGE_SIZE
+from dw2d3d.data.kitti import KITTI_COLUMNS
 from dw2d3d.data.sunrgbd.camera import Camera
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Calibration, limits
@@ -45,13 +45,16 @@ def make_record(name: str, parts: Parts, sensors: Collection[str]) -> Record:
     if parts.image is not None:
         record.update(_image_fields(parts.image))
     if parts.scan is not None:
-        record.update(_scan_fields(parts.scan, parts.columns, is_room="depth" in sensors))
+        is_room = "depth" in sensors
+        usual = 0 if is_room or parts.calibration is None else KITTI_COLUMNS
+        record.update(_scan_fields(parts.scan, parts.columns, usual, is_room))
     if parts.calibration is None:
         return record
     if "depth" in sensors:
         return {**record, "projection": _room_projection(parts.calibration)}
-    size = dict(zip(("height", "width"), USUAL_IMAGE_SIZE))
-    return {**size, **record, "calibration": _calibration(parts.calibration)}
+    calibration = _calibration(parts.calibration)
+    size = dict(zip(("height", "width"), calibration.likely_image_size()))
+    return {**size, **record, "calibration": calibration}
 
 
 def _check_sensors(name: str, parts: Parts, sensors: Collection[str]) -> None:
@@ -91,7 +94,7 @@ def _image_fields(image: Picture) -> Record:
     return {"picture": upright, "height": upright.height, "width": upright.width}
 
 
-def _scan_fields(scan: Scan, columns: int, is_room: bool) -> Record:
+def _scan_fields(scan: Scan, columns: int, usual: int, is_room: bool) -> Record:
     if not isinstance(scan, Path):
         limits.POINTS.check(len(scan_files.check_table(scan, "the points")), "the points")
         points = scan_files.as_points(scan)
@@ -102,7 +105,7 @@ def _scan_fields(scan: Scan, columns: int, is_room: bool) -> Record:
             raise UserError(f"{scan} is an indoor frame, and this detector is for KITTI's sensors")
         return record
     if scan.suffix.lower() == ".bin":
-        columns = count_columns([scan], columns)
+        columns = count_columns([scan], columns, usual)
     if is_room:
         return {**record, "cloud": scan_files.read_points(scan, columns)[:, :3]}
     return {**record, "columns": columns}

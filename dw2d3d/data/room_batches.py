@@ -14,6 +14,7 @@ from dw2d3d.data.cloud_store import CloudStore
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.moves import draw_moves, move_boxes, move_points, move_projection
 from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.origin import about, room_origin
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Cameras
@@ -35,7 +36,10 @@ class RoomInputs:
     def __getitem__(self, index: int) -> Record:
         record = self.records[index]
         view = _view(record, self.colours) if self.colours else {}
-        return {"image_id": record["image_id"], "points": torch.tensor(read_cloud(record)), **view}
+        cloud = read_cloud(record)
+        origin = np.zeros(3) if view else room_origin(cloud)  # a projection is about its camera
+        points = torch.tensor(about(cloud, origin), dtype=torch.float32)
+        return {"image_id": record["image_id"], "points": points, "origin": origin, **view}
 
 
 class RoomBatches:

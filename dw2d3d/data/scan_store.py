@@ -10,21 +10,26 @@ import torch
 
 from dw2d3d.data.cloud_store import CloudStore
 from dw2d3d.data.dataset import Record
+from dw2d3d.data.intensity import IntensityScale
 from dw2d3d.data.kitti import read_scan
-from dw2d3d.data.scan_inputs import scale_intensity
+from dw2d3d.data.origin import about
 from dw2d3d.ops import points_in_boxes
+
+_AS_GIVEN = IntensityScale()
 
 
 class ScanStore(CloudStore):
     """Numbered (N, 4) clouds: each frame's scan, followed by the points in each of its boxes.
 
+    They are about a record's "origin", if it has one, as its boxes then are.
+
     Attributes:
         scans: (frames,) the number of each frame's scan. Box j of frame i is scans[i] + 1 + j.
     """
 
-    def __init__(self, records: list[Record], intensity_max: float = 1.0) -> None:
-        version = ["lidar", intensity_max, *map(_fingerprint, records)]
-        super().__init__(records, partial(_clouds, intensity_max), 4, version)
+    def __init__(self, records: list[Record], scale: IntensityScale = _AS_GIVEN) -> None:
+        version = ["lidar", scale, *map(_fingerprint, records)]
+        super().__init__(records, partial(_clouds, scale), 4, version)
         self.scans = _first_clouds(records)[:-1]
 
 
@@ -44,16 +49,12 @@ def _first_clouds(records: list[Record]) -> np.ndarray:
 
 
 def _fingerprint(record: Record) -> str:
-    """Of all that a frame's clouds depend on, its scan aside."""
-    numbers = np.r_[record["boxes"].flat, record.get("columns", 0)]
-    if calibration := record.get("calibration"):
-        geometry = np.r_[calibration.lidar_to_camera.flat, calibration.projection.flat]
-        numbers = np.r_[numbers, geometry, record["height"], record["width"]]
+    numbers = np.r_[record["boxes"].flat, record.get("origin", ())]
     return hashlib.sha256(numbers.tobytes()).hexdigest()
 
 
-def _clouds(intensity_max: float, record: Record) -> list[np.ndarray]:
-    scan = scale_intensity(read_scan(record), intensity_max)
+def _clouds(scale: IntensityScale, record: Record) -> list[np.ndarray]:
+    scan = scale.apply(about(read_scan(record), record.get("origin", np.zeros(3))))
     clouds = [scan]
     x = scan[:, 0].copy()
     for box in record["boxes"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,10 +11,12 @@ import torch
 
 from dw2d3d.data.augment import Draws
 from dw2d3d.data.dataset import Record
+from dw2d3d.data.intensity import IntensityScale
 from dw2d3d.data.kitti import read_plane
 from dw2d3d.data.moves import draw_moves
 from dw2d3d.data.object_noise import draw_noise
 from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.origin import local_records
 from dw2d3d.data.scan_store import NoScans, ScanStore
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.classes import per_class
@@ -22,6 +25,8 @@ from dw2d3d.structures.kitti_objects import DONT_CARE
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
+
+logger = logging.getLogger(__name__)
 
 _PASTE_DEVIATIONS = 4  # above the mean number of pasted points
 
@@ -46,8 +51,8 @@ class SceneBatches:
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
         classes = list(cfg.DATASETS.CLASSES)
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
-        has_scans, intensity_max = "scan_file" in records[0], self.settings.INTENSITY_MAX
-        self.store = ScanStore(records, intensity_max) if has_scans else NoScans(records)
+        records, has_scans = local_records(cfg, records), "scan_file" in records[0]
+        self.store = ScanStore(records, IntensityScale.of(cfg)) if has_scans else NoScans(records)
         self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
         self.objects = _list_objects(records, classes, self.store)
         self.first_object = np.searchsorted(self.objects.frames, np.arange(len(records) + 1))
@@ -62,6 +67,8 @@ class SceneBatches:
         self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
         on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
         self.planes = [read_plane(record) if on_plane else None for record in records]
+        if on_plane and all(plane is None for plane in self.planes):
+            logger.info("The data has no road planes, so pasted objects keep their own height")
 
         self.scan_capacity = round_up(self.store.sizes[self.store.scans].max(), 1024)
         self.box_capacity = round_up(np.diff(self.first_object).max(), 8)

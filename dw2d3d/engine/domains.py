@@ -110,7 +110,8 @@ class PointClouds(_Scans):
     def evaluator(self, dataset: Dataset, folder: Path) -> DatasetEvaluator:
         classes = self.cfg.DATASETS.CLASSES
         if dataset.form == "lidar":
-            return IndoorEvaluator(dataset.records, classes, folder, self.cfg.TEST.IOU_THRESHOLDS)
+            thresholds = self.cfg.TEST.IOU_THRESHOLDS
+            return IndoorEvaluator(dataset.records, classes, folder, thresholds, saves_all=True)
         from dw2d3d.evaluation.kitti_evaluator import KittiEvaluator  # Numba is slow to import
 
         return KittiEvaluator(dataset.records, classes, folder)

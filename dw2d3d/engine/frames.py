@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from detectron2.config import CfgNode
 from detectron2.structures import BoxMode, Instances
 from PIL import Image
 
 from dw2d3d.data.camera_batches import read_pixels
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.origin import about, origin_of, range_about, room_origin
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.structures import Calibration
 from dw2d3d.viz import draw_bev, draw_boxes_2d, draw_boxes_3d
@@ -61,10 +63,11 @@ def draw_frame(
             return {"image": draw_boxes_2d(image, *found, truth)}
         camera = record.get("calibration") or Calibration(np.eye(3, 4), record["projection"])
         views["image"] = draw_boxes_3d(image, camera, *found, truth)
-    points = points_of(record)
+    points, point_range = points_of(record), record.get("point_range", point_range)
     if is_room(record):
-        points, truth = _turned(points), _turned(truth)
-        found, point_range = found._replace(boxes=_turned(found.boxes)), _ROOM_RANGE
+        origin = room_origin(points)
+        points, truth, boxes = (_turned(about(x, origin)) for x in (points, truth, found.boxes))
+        found, point_range = found._replace(boxes=boxes), _ROOM_RANGE
     x_range, y_range = (point_range[0], point_range[3]), (point_range[1], point_range[4])
     return {**views, "bev": draw_bev(points, *found, truth, x_range=x_range, y_range=y_range)}
 
@@ -76,13 +79,17 @@ def points_of(record: Record) -> np.ndarray:
     return read_scan(record)[:, :3] if "scan_file" in record else np.zeros((0, 3))
 
 
-def with_points(record: Record) -> Record:
-    """A record that holds its scan, so that detecting and drawing read the file once."""
+def with_points(record: Record, cfg: CfgNode) -> Record:
+    """A record that holds its scan, so that detecting and drawing read the file once.
+
+    A LiDAR's also gets "point_range": the model's, in the scan's own coordinates.
+    """
     if "scan_file" not in record:
         return record
     if is_room(record):
         return {**record, "cloud": read_cloud(record)}
-    return {**record, "points": read_scan(record)}
+    points = read_scan(record)
+    return {**record, "points": points, "point_range": range_about(origin_of(points, cfg), cfg)}
 
 
 def is_room(record: Record) -> bool:

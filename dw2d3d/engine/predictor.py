@@ -18,13 +18,13 @@ from dw2d3d.data.camera_batches import read_pixels
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.finding import Finder
 from dw2d3d.data.lone_frames import Parts, make_record
-from dw2d3d.data.scan_inputs import is_on_scale
 from dw2d3d.engine import logs  # noqa: F401  (silences Detectron2's advice)
-from dw2d3d.engine.deriving.grid import in_range
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.frames import Found, with_points
+from dw2d3d.engine.scan_checks import notes_on
 from dw2d3d.engine.trained import load_trained
 from dw2d3d.errors import UserError
+from dw2d3d.structures.boxes3d import in_input_frame
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Predictor:
         self.sensors: tuple[str, ...] = getattr(self.model, "sensors", ())
         self.domain = domain_of(self.cfg)
         self.finder = Finder(self.sensors, self.cfg.INPUT.LIDAR.COLUMNS)
-        self._doubted: set[str] = set()
+        self._noted: set[str] = set()
 
     def __call__(self, source: Any, *, image: Any = None, calibration: Any = None) -> Found:
         """The frame's `boxes`, class `names` and `scores`, best first.
@@ -80,12 +80,12 @@ class Predictor:
 
     def as_seen(self, record: Record) -> Record:
         """With its points, cut to the camera's view only if the model learnt no other."""
-        return with_points({**record, "all_round": self.cfg.INPUT.LIDAR.ALL_ROUND})
+        return with_points({**record, "all_round": self.cfg.INPUT.LIDAR.ALL_ROUND}, self.cfg)
 
     def input_of(self, record: Record) -> Record:
         """What the model takes, as in evaluation."""
         if "lidar" in self.sensors:
-            self._doubt(record)
+            self._check_scan(record)
         if self.sensors:
             return self.domain.test_inputs([record])[0]
         image = transforms.AugInput(read_pixels(record, self.cfg.INPUT.FORMAT))
@@ -94,27 +94,19 @@ class Predictor:
         pixels = torch.from_numpy(image.image.transpose(2, 0, 1).copy())
         return {"image": pixels, "height": height, "width": width}
 
-    def _doubt(self, record: Record) -> None:
-        """Say once that a scan is unlike the training data, in a way that spoils its results."""
-        points, scale = record["points"], self.cfg.INPUT.LIDAR.INTENSITY_MAX
-        if not len(points):
-            return
-        doubts = {}
-        if not in_range(points, self.cfg.MODEL.POINT_RANGE).any():
-            doubts["range"] = "no point is within MODEL.POINT_RANGE. Are they in metres?"
-        if not is_on_scale(top := np.abs(points[:, 3]).max(), scale):
-            doubts["scale"] = (
-                f"intensities reach {top:g}, but the model expects up to {scale:g}. "
-                "INPUT.LIDAR.INTENSITY_MAX gives it the top of another scale."
-            )
-        for kind in sorted(doubts.keys() - self._doubted):
-            logger.warning("note: %s: %s", record.get("scan_file", "the points"), doubts[kind])
-        self._doubted |= doubts.keys()
+    def _check_scan(self, record: Record) -> None:
+        """Each kind of note is given once."""
+        source = record.get("scan_file", "the points")
+        notes = notes_on(self.cfg, [record["points"]], source)
+        for kind in sorted(notes.keys() - self._noted):
+            logger.warning("note: %s: %s", source, notes[kind])
+        self._noted |= notes.keys()
 
     @torch.no_grad()
     def detect(self, inputs: Sequence[Record]) -> list[Found]:
-        found = (Found.of(output["instances"], self.classes) for output in self.model(inputs))
-        return [each.at_least(self.score or 0) for each in found]
+        outputs = zip(self.model(inputs), inputs)
+        found = (in_input_frame(output["instances"], given) for output, given in outputs)
+        return [Found.of(each, self.classes).at_least(self.score or 0) for each in found]
 
 
 def _plain(value: Any) -> Any:

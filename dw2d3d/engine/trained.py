@@ -21,7 +21,7 @@ from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector, detector_class
 from dw2d3d.modeling.detector_3d import Detector3D
 
-_TAKEN = ("MODEL.", "INPUT.", "TEST.", "DATASETS.DERIVED")
+_TAKEN = ("MODEL.", "INPUT.", "TEST.", "DATASETS.DERIVED", "DATASETS.KEEP")
 # The weighting and its IoU only serve training, and may need modules that are not here.
 _LEFT = ("MODEL.DEVICE", "MODEL.DW.")
 

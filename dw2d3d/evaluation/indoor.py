@@ -22,11 +22,13 @@ from dw2d3d.evaluation.ranking import (
     write_detections,
 )
 from dw2d3d.ops import paired_iou_3d
+from dw2d3d.structures.boxes3d import in_input_frame
 
 logger = logging.getLogger(__name__)
 
 IOU_THRESHOLDS = (0.25, 0.5)
-SAVED_PER_FRAME = 100  # all of VoteNet's 2,560 would take most of a gigabyte
+SAVED_PER_FRAME = 100  # all of VoteNet's 2,560, a box for every class, would take a gigabyte
+_SAVED_PER_OBJECT = 4  # of the fullest frame
 
 
 class _Matches(NamedTuple):
@@ -58,7 +60,7 @@ def evaluate_indoor(
 
 
 class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
-    """Scores all detections, and writes each frame's best to detections.json.
+    """Scores all detections, and writes them to detections.json.
 
     Args:
         records: for each frame, "image_id", and "boxes" and "names" as `evaluate_indoor` has them.
@@ -66,6 +68,7 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
         classes: the names that `pred_classes` index.
         output_dir: where the file goes.
         thresholds: the IoUs to score at.
+        saves_all: whether to write all of a frame's detections, and not just its best.
     """
 
     def __init__(
@@ -74,15 +77,19 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
         classes: Sequence[str],
         output_dir: str | Path,
         thresholds: Sequence[float] = IOU_THRESHOLDS,
+        saves_all: bool = False,
     ) -> None:
         super().__init__(records, classes, output_dir)
+        crowd = max((len(record.get("names", ())) for record in records), default=0)
         self._thresholds = thresholds
+        self._most_saved = None if saves_all else max(SAVED_PER_FRAME, _SAVED_PER_OBJECT * crowd)
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         # Matching at once shares the work among the processes, and frees most of the boxes.
         for frame, output in zip(inputs, outputs):
-            name, found = frame["image_id"], by_score(DetectionArrays.of(output["instances"]))
-            best = DetectionArrays(*(field[:SAVED_PER_FRAME].copy() for field in found))
+            instances = in_input_frame(output["instances"], frame)
+            name, found = frame["image_id"], by_score(DetectionArrays.of(instances))
+            best = DetectionArrays(*(field[: self._most_saved].copy() for field in found))
             matches = _match(self._records[name], found, self._classes, self._thresholds)
             self._results[name] = matches, best
 

@@ -12,6 +12,7 @@ from detectron2.structures import Instances
 from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
 from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
 from dw2d3d.structures import KittiObjects
+from dw2d3d.structures.boxes3d import in_input_frame
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,8 @@ class KittiEvaluator(FrameEvaluator[KittiObjects]):
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         for frame, output in zip(inputs, outputs):
             name = frame["image_id"]
-            self._results[name] = self._to_kitti(output["instances"], self._records[name])
+            instances = in_input_frame(output["instances"], frame)
+            self._results[name] = self._to_kitti(instances, self._records[name])
 
     def evaluate(self) -> dict[str, float]:
         """What `evaluate_kitti` returns; nothing without labels or outside the main process."""
@@ -40,7 +42,6 @@ class KittiEvaluator(FrameEvaluator[KittiObjects]):
         self._output_dir.mkdir(parents=True, exist_ok=True)
         for name, objects in results.items():
             objects.write(self._output_dir / f"{name}.txt")
-        logger.info("Wrote %d KITTI result files to %s", len(results), self._output_dir)
         if not any("objects" in record for record in self._records.values()):
             return {}
         labels = [record["objects"] for record in self._records.values()]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dw2d3d.errors import UserError
 from dw2d3d.structures import KittiObjects
 from dw2d3d.structures.kitti_levels import LEVELS, heights
+from dw2d3d.structures.kitti_objects import split_type
 from dw2d3d.structures.text import read_lines, read_split
 
 _LABEL_FIELDS = 15
@@ -38,7 +39,8 @@ def read_submission(
 
     # One score anywhere makes a line without one an error.
     paths = [result_files[frame] for frame in frames]
-    scored = any(len(line.split()) > _LABEL_FIELDS for x in paths for _, line in read_lines(x))
+    lines = (line for path in paths for _, line in read_lines(path))
+    scored = any(len(split_type(line)[1]) >= _LABEL_FIELDS for line in lines)
     labels = [KittiObjects.read(label_files[frame]) for frame in frames]
     results = [KittiObjects.read(path, scored=scored) for path in paths]
 
@@ -55,7 +57,7 @@ def _text_files(folder: Path) -> dict[str, Path]:
     """By frame name. Hidden files, such as the ._000001.txt that macOS adds, are no frames."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder")
-    return {x.stem: x for x in folder.iterdir() if x.suffix == ".txt" and x.name[0] != "."}
+    return {x.stem: x for x in folder.glob("[!.]*") if x.suffix.lower() == ".txt"}
 
 
 def _require(frames: list[str], files: dict[str, Path], folder: Path, advice: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from detectron2.structures import Instances
 
 
@@ -18,7 +19,8 @@ class DetectionArrays(NamedTuple):
 
     @classmethod
     def of(cls, instances: Instances) -> DetectionArrays:
-        boxes, scores = instances.pred_boxes.tensor.float(), instances.scores.float()
+        boxes, scores = instances.pred_boxes.tensor, instances.scores.float()
+        boxes = boxes if boxes.dtype == torch.float64 else boxes.float()  # for map coordinates
         fields = (boxes, scores, instances.pred_classes.short())
         return cls(*(field.detach().cpu().numpy() for field in fields))
 

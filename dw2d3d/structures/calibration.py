@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from dw2d3d.structures.text import parse_numbers, read_lines
 
 _KITTI_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
 _KITTI_KEYS = {key.lower(): key for key in _KITTI_SHAPES}
+_KITTI_KEYS.update(r_rect="R0_rect", tr_velo_cam="Tr_velo_to_cam")  # in KITTI's tracking set
+_KITTI_IMAGE_SIZE = (375, 1242)
+_SLIGHT_TURN = math.radians(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +32,9 @@ class Calibration:
             key = _KITTI_KEYS.get(first.lower())
             if key is None:
                 continue
-            rows, columns = _KITTI_SHAPES[key]
-            if key in matrices:
-                raise UserError(f"{path}, line {number}: {key} is given twice")
-            if len(words) != rows * columns:
-                raise UserError(
-                    f"{path}, line {number}: {key} needs {rows * columns} numbers, not {len(words)}"
-                )
-            matrices[key] = np.reshape(parse_numbers(words, path, number), (rows, columns))
-            if np.linalg.matrix_rank(matrices[key][:, :3]) < 3:
-                raise UserError(f"{path}, line {number}: {key} cannot be inverted")
+            matrix = _parse_matrix(key, words, path, number)
+            if not np.array_equal(matrices.setdefault(key, matrix), matrix):
+                raise UserError(f"{path}, line {number}: {key} is given twice, with other numbers")
         if missing := [key for key in _KITTI_SHAPES if key not in matrices]:
             raise UserError(f"{path}: no line for {', '.join(missing)}")
         return cls(matrices["R0_rect"] @ matrices["Tr_velo_to_cam"], matrices["P2"])
@@ -56,6 +53,24 @@ class Calibration:
         """(3, 4), from LiDAR points to homogeneous pixels."""
         return self.projection @ np.vstack([self.lidar_to_camera, (0, 0, 0, 1)])
 
+    @property
+    def turn(self) -> float:
+        """The yaw of the camera's heading in the LiDAR frame.
+
+        Under a degree it is 0: the field ignores that of KITTI's own rig, and so do its figures.
+        """
+        x, y = self.lidar_to_camera[0, :2]  # the camera's right, which its pitch leaves level
+        turn = math.atan2(x, -y)
+        return turn if abs(turn) >= _SLIGHT_TURN else 0.0
+
+    def likely_image_size(self) -> tuple[int, int]:
+        """(height, width) with the principal point in the middle; KITTI's own, if that is near."""
+        across, down, ahead = self.projection[:, :3]
+        size = 2 * np.array([down @ ahead, across @ ahead]) / (ahead @ ahead)
+        if np.allclose(size, _KITTI_IMAGE_SIZE, rtol=(0.1, 0.05)):
+            return _KITTI_IMAGE_SIZE
+        return round(size[0]), round(size[1])
+
     def to_camera(self, points: np.ndarray) -> np.ndarray:
         """(..., 3) LiDAR points → (..., 3) camera points."""
         return _transform(self.lidar_to_camera, points)
@@ -73,6 +88,25 @@ class Calibration:
         u, v, depth = self.project(points).T
         height, width = image_size
         return (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
+
+
+def _parse_matrix(key: str, words: list[str], path: Path, line: int) -> np.ndarray:
+    """In KITTI's shape for that key, also from the homogeneous 4 × 4 that converters write."""
+    rows, columns = _KITTI_SHAPES[key]
+    if len(words) not in (rows * columns, 12, 16):
+        raise UserError(
+            f"{path}, line {line}: {key} needs {rows * columns} numbers, not {len(words)}"
+        )
+    given = np.reshape(parse_numbers(words, path, line), (-1, 3 if len(words) == 9 else 4))
+    padded = np.eye(4)
+    padded[:rows, :columns] = matrix = given[:rows, :columns]
+    if not np.allclose(given, padded[: len(given), : given.shape[1]], atol=1e-6):
+        raise UserError(
+            f"{path}, line {line}: beyond its {rows} × {columns}, {key} must be the identity"
+        )
+    if np.linalg.matrix_rank(matrix[:, :3]) < 3:
+        raise UserError(f"{path}, line {line}: {key} cannot be inverted")
+    return matrix
 
 
 def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

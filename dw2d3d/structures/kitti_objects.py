@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ DONT_CARE = "DontCare"
 KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 _SPELLINGS = {name.lower(): name for name in (*KITTI_TYPES, DONT_CARE)}
 _FIELDS = "type truncation occlusion alpha left top right bottom h w l x y z rotation_y"
+_WORD = re.compile(r"(?!(nan|inf|none|null)$)\W?[^\W\d]", re.IGNORECASE)  # and no missing number
 
 # The twelve edges of a box, as pairs of `box_corners`.
 BOX_EDGES = np.array(
@@ -55,9 +58,9 @@ class KittiObjects:
         fields = (f"{_FIELDS} score" if scored else _FIELDS).split()
         names, rows = [], []
         for number, line in read_lines(path):
-            name, *words = line.split()
-            # Labelling tools often write a score after a label. It means nothing there.
-            if len(words) + 1 not in (len(fields), 16):
+            name, words = split_type(line)
+            # Labelling tools add a score, a track's id and more. They mean nothing here.
+            if len(words) + 1 < len(fields):
                 raise UserError(
                     f"{path}, line {number}: expected {len(fields)} fields ({' '.join(fields)}), "
                     f"found {len(words) + 1}"
@@ -99,7 +102,8 @@ class KittiObjects:
         """(N, 7) centred boxes in the LiDAR frame. The frames' slight tilt is ignored."""
         centres = calibration.to_lidar(self.locations)
         centres[:, 2] += self.sizes[:, 0] / 2
-        return np.c_[centres, self.sizes[:, ::-1], _wrap(-self.rotation_y - np.pi / 2)]
+        yaw = _wrap(calibration.turn - self.rotation_y - np.pi / 2)
+        return np.c_[centres, self.sizes[:, ::-1], yaw]
 
     @classmethod
     def from_lidar_boxes(
@@ -117,7 +121,7 @@ class KittiObjects:
         """
         boxes = boxes.astype(np.float64)
         locations = calibration.to_camera(boxes[:, :3] - boxes[:, 5:6] * (0, 0, 0.5))
-        rotation_y = _wrap(-boxes[:, 6] - np.pi / 2)
+        rotation_y = _wrap(calibration.turn - boxes[:, 6] - np.pi / 2)
         height, width = image_size
         return cls(
             names=np.array(names, dtype=str),
@@ -130,6 +134,13 @@ class KittiObjects:
             rotation_y=rotation_y,
             scores=scores,
         )
+
+
+def split_type(line: str) -> tuple[str, list[str]]:
+    """A label line's type, which may have several words, and its other fields."""
+    first, *words = line.split()
+    more = list(takewhile(_WORD.match, words))
+    return " ".join([first, *more]), words[len(more) :]
 
 
 def project_edges(boxes: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:

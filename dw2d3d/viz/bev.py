@@ -49,10 +49,18 @@ def draw_bev(
         return list(to_pixels(ends[:, [(0, 1), (1, 2), (2, 3), (3, 0), (4, 5)]]))
 
     image = Image.new("RGB", (width, max(round((front - back) * scale), 1)), _BACKGROUND)
-    _draw_rings(image, to_pixels(np.zeros(2)), scale, np.hypot(*np.abs([x_range, y_range]).max(1)))
+    corners = np.transpose([x_range, y_range])
+    sensor = viewpoint(*corners)
+    _draw_rings(image, to_pixels(sensor), scale, np.hypot(*np.abs(corners - sensor).max(0)))
     image = _with_points(image, to_pixels(points[:, :2]), points[:, 2])
     true_outlines = [] if truth is None else outlines(truth)
     return draw_outlines(image, outlines(boxes), names, scores, true_outlines)
+
+
+def viewpoint(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The origin, where the sensor is; but of a view in map coordinates, its middle."""
+    middle = (low + high) / 2
+    return middle * (np.linalg.norm(middle) > 2 * np.linalg.norm(high - low))
 
 
 def _draw_rings(image: Image.Image, sensor: np.ndarray, scale: float, farthest: float) -> None:

@@ -12,6 +12,7 @@ import torch
 
 from dw2d3d.ops import box_corners
 from dw2d3d.structures.kitti_objects import BOX_EDGES
+from dw2d3d.viz.bev import viewpoint
 from dw2d3d.viz.outlines import class_colour
 
 Scene = dict[str, Any]
@@ -43,6 +44,9 @@ def scene_of(
         points = points[((points > reach[:3] - _MARGIN) & (points < reach[3:] + _MARGIN)).all(1)]
     points = points[np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]]
     corners, true_corners = (box_corners(torch.tensor(x)).double().numpy() for x in (boxes, truth))
+    if len(points):  # WebGL draws in float32
+        sensor = viewpoint(points.min(0), points.max(0))
+        points, corners, true_corners = (x - sensor for x in (points, corners, true_corners))
     shown = np.concatenate([points, *corners, *true_corners, np.zeros((1, 3))])
     low, high = shown.min(0) - 0.1, shown.max(0) + 0.1
     steps = ((points - low) / (high - low) * _STEPS).round().astype("<u2")

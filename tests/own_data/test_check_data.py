@@ -40,6 +40,7 @@ def test_clean_real_data_raises_no_alarm(check_data, real_data, name, frames, bo
 PLANTED = {
     None: lambda b: b,
     "bottom_for_centre": lambda b: np.c_[b[:, :2], b[:, 2] - b[:, 5] / 2, b[:, 3:]],
+    "top_for_centre": lambda b: np.c_[b[:, :2], b[:, 2] + b[:, 5] / 2, b[:, 3:]],
     "degrees": lambda b: np.c_[b[:, :6], np.degrees(b[:, 6])],
     "clockwise": lambda b: np.c_[b[:, :6], -b[:, 6]],
     "swapped_l_w": lambda b: b[:, [0, 1, 2, 4, 3, 5, 6]],
@@ -76,7 +77,10 @@ def test_millimetres_and_map_coordinates(check_data, lidar_folder):
     folder = lidar_folder(lambda _, p, b: (p * 1000, b * (*[1000] * 6, 1)))
     assert list(check_data(f"lidar:{folder}")["problems"]) == ["units"]
     lidar_folder(lambda _, p, b: (p + np.eye(4)[0] * 5e5, b + np.eye(7)[0] * 5e5))
-    assert "far_origin" in check_data(f"lidar:{folder}")["problems"]
+    found = check_data(f"lidar:{folder}")
+    assert not found["problems"] and np.array(Image.open(found["pictures"][0])).std() > 10
+    lidar_folder(lambda _, p, b: ((p + np.eye(4)[0] * 5e5).astype("f4"), b + np.eye(7)[0] * 5e5))
+    assert list(check_data(f"lidar:{folder}")["problems"]) == ["far_origin"]
 
 
 def test_kitti_labels_with_no_2d_boxes_would_not_be_scored(check_data, own_streets):

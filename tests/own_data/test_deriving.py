@@ -9,6 +9,7 @@ import yaml
 from dw2d3d.config import load_config
 from dw2d3d.config.loading import SHIPPED
 from dw2d3d.config.values import flatten
+from dw2d3d.data.origin import local_records
 from dw2d3d.engine.classes import set_classes
 from dw2d3d.engine.deriving import derive_settings, training_classes
 from dw2d3d.engine.deriving.by_class import best_anchor_ious
@@ -60,7 +61,7 @@ def test_the_grid_and_the_anchors_fit_the_data(lidar_folder, config, scale, ahea
     model, shipped = build_detector(cfg), build_detector(load_config(config))
     assert 0.05 < np.prod(model.grid.shape[:2]) / np.prod(shipped.grid.shape[:2]) < 2.2
     total = matched = 0
-    for record in domain_of(cfg).load(name).records:
+    for record in local_records(cfg, domain_of(cfg).load(name).records):
         boxes = torch.tensor(record["boxes"]).float()
         labels = torch.tensor([CLASSES.index(kind) for kind in record["names"]])
         match = assign(model.head.anchors, boxes[None], labels[None])
@@ -88,9 +89,10 @@ def test_a_stray_label_does_not_stretch_the_range(lidar_folder):
     np.testing.assert_allclose(after, before, atol=0.7)
 
 
-def test_a_scene_far_from_the_origin_is_not_turned_out_of_its_range(lidar_folder):
+def test_a_range_far_from_the_origin_is_not_emptied_by_turning(lidar_folder):
     folder = lidar_folder(lambda _, p, b: (p + np.eye(4)[1] * 300, b + np.eye(7)[1] * 300))
-    moves = derived("pointpillars", f"lidar:{folder}").INPUT.LIDAR
+    assert derived("pointpillars", f"lidar:{folder}").INPUT.LIDAR.MAX_TURN > 0  # about the scan
+    moves = derived("pointpillars", f"lidar:{folder}", "INPUT.LIDAR.ORIGIN 0,0,0").INPUT.LIDAR
     assert moves.FLIP_PROBABILITY == moves.MAX_TURN == moves.MAX_SCALING == 0
 
 
@@ -103,11 +105,11 @@ def test_kittis_names_do_not_bring_kittis_heights(lidar_folder):
 
 
 def test_what_the_user_set_stays(lidar_folder, tmp_path):
-    name = f"lidar:{lidar_folder(all_round(ahead=70))}"
+    name = f"lidar:{lidar_folder(all_round(scale=3))}"
     assert derived("pointpillars_dw", name).MODEL.PILLARS.SIZE > 0.2
     cfg = derived("pointpillars_dw", name, "MODEL.PILLARS.SIZE 0.16 DATASETS.CLASSES vehicle")
     assert cfg.MODEL.PILLARS.SIZE == 0.16 and cfg.DATASETS.CLASSES == ("vehicle",)
-    assert cfg.MODEL.POINT_RANGE[0] < -90
+    assert cfg.MODEL.POINT_RANGE[0] < -80
 
     own = {"POINT_RANGE": [-100, -90, -1, 100, 90, 3], "DW": {"IOU_THRESHOLD": 0.6}}
     own["ANCHOR_HEAD"] = {"SIZE": {"walker": [1, 1, 2]}, "POSITIVE_IOU": 0.2}

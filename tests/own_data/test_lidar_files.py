@@ -7,6 +7,7 @@ from scipy.io import savemat
 
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
+from dw2d3d.data.intensity import IntensityScale
 from dw2d3d.data.kitti import read_scan
 from dw2d3d.data.scan_inputs import ScanInputs
 from dw2d3d.data.scan_store import ScanStore
@@ -203,7 +204,7 @@ def test_the_limits_hold_for_kitti_and_sun_rgbd(own_streets, rooms, tmp_path, mo
 def test_the_cache_follows_the_data_and_writes_nothing_beside_it(folder):
     def stored(z, columns=4, intensity_max=1.0):
         (folder / "labels/a.txt").write_text(f"3 4.75 {z} 1 1 0.5 0 a")
-        store = ScanStore(load(folder, columns).records, intensity_max)
+        store = ScanStore(load(folder, columns).records, IntensityScale(intensity_max))
         return store[0].tolist(), len(store[1])
 
     points = np.array([[3, 4.75, -1, 8]] * 3, "<f4")

@@ -51,13 +51,15 @@ def test_another_scale_of_intensity_is_refused_or_named(lidar_folder, train_on, 
     folder = lidar_folder()
     predictor, scan = Predictor(train_on(folder)), np.load(folder / "points/f0.npy")
     predictor(scan)
-    assert "expects" not in caplog.text
+    assert "scale ends" not in caplog.text
     # A model that learnt all round is not cut to a camera's view.
     assert len(predictor.as_seen({"points": scan, "calibration": None})["points"]) == len(scan)
-    predictor(scan * (1, 1, 1, 255))
-    assert "the model expects up to 1" in caplog.text
+    predictor(scan[:, :3])
+    assert "reach 0, but the model's scale ends at 1" in caplog.text
+    with pytest.raises(UserError, match="the model's scale ends at 1"):
+        predictor(scan * (1, 1, 1, 65535))
     for number in (7, 8, 9):
-        np.save(folder / f"points/f{number}.npy", scan * (1, 1, 1, 255))
+        np.save(folder / f"points/f{number}.npy", scan * (1, 1, 1, 65535))
     with pytest.raises(SystemExit, match="the model's scale ends at 1"):
         train_on(folder, "--eval-only")
 

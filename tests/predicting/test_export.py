@@ -35,16 +35,30 @@ def export(tmp_path, pytestconfig):
 
 
 def test_pointpillars_with_full_pillars_and_imported_quirks(untrained, export, streets):
-    caps = ["MODEL.PILLARS.MAX_POINTS", 4, "MODEL.PILLARS.MAX_PILLARS_TEST", 900]
+    caps = ["MODEL.PILLARS.MAX_POINTS", 4]
     own = ["DATASETS.DERIVED", True, "INPUT.LIDAR.INTENSITY_MAX", 2, "MODEL.MMDET3D_QUIRKS", True]
     path = untrained("pointpillars", *caps, *own, "MODEL.ANCHOR_HEAD.SCORE_THRESH_TEST", 0.01001)[0]
     exported, predictor = export(path), Predictor(path)
-    projection = Calibration.read(streets / "training/calib/000000.txt").lidar_to_image
+    calibration = Calibration.read(streets / "training/calib/000000.txt")
+    projection, size = calibration.lidar_to_image, calibration.likely_image_size()[::-1]
     for scan in sorted(streets.glob("training/velodyne/*"))[:3]:
         points = np.fromfile(scan, "f4").reshape(-1, 4)
         assert_same(exported.in_scan(points), predictor(points))
-        assert_same(exported.in_scan(points, projection), predictor(points, calibration=projection))
+        seen = exported.in_scan(points, projection, *size)
+        assert_same(seen, predictor(points, calibration=projection))
     assert exported.in_scan(points[:0])[0].shape == predictor(points[:0]).boxes.shape == (0, 7)
+
+
+def test_pointpillars_on_a_map_and_on_either_scale_of_intensity(untrained, export, streets):
+    place = ["INPUT.LIDAR.ORIGIN", "500008,5400000,308", "INPUT.LIDAR.SCAN_CENTRE"]
+    place += [place[1], "MODEL.POINT_RANGE", "500000,5399982.08,307,500035.84,5400017.92,311"]
+    own = ["INPUT.LIDAR.ALIGN_SCANS", True, "MODEL.ANCHOR_HEAD.Z", 309]
+    path = untrained("pointpillars", *place, *own)[0]
+    exported, predictor = export(path), Predictor(path)
+    scan = np.fromfile(streets / "training/velodyne/000000.bin", "f4").reshape(-1, 4)
+    expected = predictor(scan)
+    boxes, names, scores = exported.in_scan(scan * (1, 1, 1, 255) + (7e5, 4e6, 90, 0))
+    assert_same((boxes - (7e5, 4e6, 90, 0, 0, 0, 0), names, scores), expected)
 
 
 def test_fcos_and_that_the_check_can_fail(untrained, export, streets, tmp_path, monkeypatch):

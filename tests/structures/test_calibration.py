@@ -71,7 +71,7 @@ def test_order_colons_and_other_lines_do_not_matter(save):
     [
         ("", ": no line for P2, R0_rect, Tr_velo_to_cam"),
         (P2 + TR, ": no line for R0_rect"),
-        (TEXT + "\n" + P2, ", line 6: P2 is given twice"),
+        (TEXT + "\n" + P2.replace("70 ", "7 "), ", line 6: P2 is given twice, with other numbers"),
         (TEXT[:-4], ", line 4: Tr_velo_to_cam needs 12 numbers, not 11"),
         (TEXT.replace("0.8", "0,8"), ", line 3: expected a finite number, found '0,8'"),
         (TEXT.replace("180", "nan"), ", line 1: expected a finite number, found 'nan'"),

@@ -17,6 +17,7 @@ from dw2d3d.errors import NEEDS_IMAGES, MissingData, UserError
 from dw2d3d.structures import limits
 
 _WIDEST_POINT = 6 * 8  # bytes
+_FARTHEST = 10_000  # metres, where float32 rounds by a millimetre
 
 
 def read_sunrgbd_scenes(
@@ -39,6 +40,12 @@ def read_sunrgbd_scenes(
         records = votenet_form.scene_records(folders, split, version)
     else:
         records = trainval_form.scene_records(_trainval_folder(root), split, version, camera)
+    for record in records:
+        if np.abs(record["boxes"][:, :3]).max(initial=0) > _FARTHEST:
+            raise UserError(
+                f"{record['scan_file']}: its boxes are kilometres from the origin. SUN RGB-D's "
+                "layout is in metres about the camera; the lidar: format takes map coordinates."
+            )
     return _dataset(records, {name for record in records for name in record["names"].tolist()})
 
 
@@ -47,7 +54,7 @@ def read_sunrgbd_images(root: Path, split: str | None, version: int | None = Non
     folder = _trainval_folder(root)
     LAYOUT.existing(folder / "image", NEEDS_IMAGES)
     labels, records = trainval_form.label_folder(folder, version), []
-    for name in trainval_form.frame_names(folder, split, "image/*.jpg"):
+    for name in trainval_form.frame_names(labels, split, "image", ".jpg"):
         record = trainval_form.image_record(folder, name)
         objects = Labels.read(LAYOUT.existing(labels / f"{name}.txt"))
         record["annotations"] = [
@@ -60,7 +67,7 @@ def read_sunrgbd_images(root: Path, split: str | None, version: int | None = Non
 
 
 def read_cloud(record: Record) -> np.ndarray:
-    """A record's (N, 3) finite upright points, in float32."""
+    """A record's (N, 3) finite upright points."""
     if "cloud" in record:
         return record["cloud"]
     from scipy.io import loadmat, whosmat  # slow to import, and most runs read no MATLAB file

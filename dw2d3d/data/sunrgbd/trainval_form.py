@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.files import image_size
+from dw2d3d.data.frame_files import frame_files, note_stray_labels
 from dw2d3d.data.sunrgbd.camera import Camera
 from dw2d3d.data.sunrgbd.labels import LABEL_FOLDERS, Labels
 from dw2d3d.data.sunrgbd.layout import LAYOUT
@@ -23,10 +24,13 @@ def find(root: Path) -> Path | None:
     return None
 
 
-def frame_names(folder: Path, split: str | None, pattern: str) -> list[str]:
-    """A split's frames. With no split, those that have a file of this pattern."""
+def frame_names(labels: Path, split: str | None, kind: str, suffix: str) -> list[str]:
+    """A split's frames. With no split, those that have a file in the folder `kind`."""
+    folder = labels.parent
     if split is None:
-        return sorted(file.stem for file in folder.glob(pattern) if not file.name.startswith("."))
+        frames = frame_files(folder / kind, [suffix])
+        note_stray_labels(frame_files(labels, [".txt"]), frames, kind)
+        return list(frames)
     path = LAYOUT.existing(folder / f"{split}_data_idx.txt")
     for line, text in read_lines(path):
         if not text.isdecimal():
@@ -53,7 +57,7 @@ def scene_records(
 ) -> list[Record]:
     LAYOUT.existing(folder / "depth")
     labels, records = label_folder(folder, version), []
-    for name in frame_names(folder, split, "depth/*.mat"):
+    for name in frame_names(labels, split, "depth", ".mat"):
         scan = LAYOUT.existing(folder / "depth" / f"{name}.mat")
         names, boxes, _ = Labels.read(LAYOUT.existing(labels / f"{name}.txt"))
         record: Record = {"image_id": name, "scan_file": str(scan), "boxes": boxes, "names": names}

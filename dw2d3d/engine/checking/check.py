@@ -16,11 +16,11 @@ from dw2d3d.engine.checking.scenes import check_scenes
 from dw2d3d.engine.classes import set_classes
 from dw2d3d.engine.deriving import derive_settings, training_classes
 from dw2d3d.engine.domains import domain_of
-from dw2d3d.engine.frames import Found, draw_frame, true_objects
+from dw2d3d.engine.frames import Found, draw_frame, true_objects, with_points
 
 _RECIPES = {"lidar": "pointpillars", "kitti": "pointpillars", "sunrgbd": "votenet"}
 _PICTURED_FRAMES = 6
-_FARTHEST_PICTURED = 5000  # metres; a picture has a ring for every ten
+_WIDEST_PICTURED = 5000  # metres; a picture has a ring for every ten
 
 
 def default_recipe(name: str) -> str:
@@ -75,14 +75,15 @@ def _check_crowding(report: Report, cfg: CfgNode, names: list[np.ndarray]) -> No
 
 
 def _draw(report: Report, cfg: CfgNode, dataset: Dataset, folder: Path) -> None:
-    if np.abs(cfg.MODEL.POINT_RANGE).max() > _FARTHEST_PICTURED:
+    if np.ptp(np.reshape(cfg.MODEL.POINT_RANGE, (2, 3)), 0).max() > _WIDEST_PICTURED:
         return
     folder.mkdir(parents=True, exist_ok=True)
     records = [record for record in dataset.records if len(_objects(record)[0])]
     for record in spread_sample(records, _PICTURED_FRAMES):
         names, boxes = _objects(record)
         labels = Found(boxes, names.tolist(), np.ones(len(names)))
-        for view, image in draw_frame(record, labels, boxes[:0], cfg.MODEL.POINT_RANGE).items():
+        views = draw_frame(with_points(record, cfg), labels, boxes[:0], cfg.MODEL.POINT_RANGE)
+        for view, image in views.items():
             frame = Path(str(record.get("scan_file") or record["file_name"])).stem
             report.pictures.append(str(folder / f"{frame[:80]}_{view}.png"))
             image.save(report.pictures[-1])

@@ -21,8 +21,8 @@ class MixUp(NamedTuple):
     is_vertical: bool = False
 
 
-def _raised(boxes: np.ndarray) -> np.ndarray:
-    return boxes + boxes[:, 5:6] * (0, 0, 0.5, 0, 0, 0, 0)
+def _raised(heights: float) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda boxes: boxes + boxes[:, 5:6] * (0, 0, heights, 0, 0, 0, 0)
 
 
 def _reordered(*sizes: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -30,7 +30,8 @@ def _reordered(*sizes: int) -> Callable[[np.ndarray], np.ndarray]:
 
 
 MIX_UPS = {
-    "bottom_for_centre": MixUp("z seems to be the bottom of a box. Add h / 2", _raised, True),
+    "bottom_for_centre": MixUp("z seems to be the bottom of a box. Add h / 2", _raised(0.5), True),
+    "top_for_centre": MixUp("z seems to be h / 2 too high. Subtract that", _raised(-0.5), True),
     "degrees": MixUp(
         "yaw seems to be in degrees, not radians", lambda b: b * (*[1] * 6, math.pi / 180)
     ),

@@ -7,27 +7,30 @@ import math
 import numpy as np
 from detectron2.config import CfgNode
 
+from dw2d3d.data import intensity
 from dw2d3d.data.dataset import Record, named_boxes, spread_sample
 from dw2d3d.data.kitti import read_scan
-from dw2d3d.data.scan_inputs import is_on_scale
+from dw2d3d.data.origin import about, in_range, is_rounded, origin_of
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.engine.checking.mix_ups import MIX_UPS, Fill, likeliest_mix_up
 from dw2d3d.engine.checking.report import Report
 from dw2d3d.engine.deriving.by_class import best_anchor_ious
 from dw2d3d.engine.deriving.choices import entry
-from dw2d3d.engine.deriving.grid import Grid, in_range
+from dw2d3d.engine.deriving.grid import Grid
+from dw2d3d.engine.deriving.settings import boxes_in_range_frame
 from dw2d3d.engine.domains import Indoors, domain_of
+from dw2d3d.engine.scan_checks import ROUNDED
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.structures.kitti_levels import LEVELS
 
 _SAMPLED_FRAMES = 100
 _FEW_POINTS = 5
 _FEW_BOXES = 10  # of a class: too few to judge it by
-_LARGEST_OBJECT, _FARTHEST = 50, 10_000  # metres
+_LARGEST_OBJECT = 50  # metres
 
 
 def check_scenes(report: Report, cfg: CfgNode, records: list[Record]) -> None:
-    names, boxes = map(np.concatenate, zip(*map(named_boxes, records)))
+    names, boxes = boxes_in_range_frame(cfg, records)
     for name, row in report.classes.items():
         median = np.median(boxes[names == name], 0).round(2)
         row.update(median_size=median[3:6].tolist(), median_z=float(median[2]))
@@ -57,29 +60,28 @@ def _counts_in_kitti(cfg: CfgNode, record: Record) -> np.ndarray:
 def _check_units(report: Report, boxes: np.ndarray) -> None:
     if (size := np.median(boxes[:, 3:6].max(1))) > _LARGEST_OBJECT:
         report.problems["units"] = f"The median object is {size:,.0f} long. Lengths are in metres."
-    elif (distance := np.median(np.hypot(boxes[:, 0], boxes[:, 1]))) > _FARTHEST:
-        report.problems["far_origin"] = (
-            f"The median object is {distance:,.0f} m from the origin, where float32 is too coarse. "
-            "Give points and boxes relative to the sensor."
-        )
     if (beyond := np.mean(np.abs(boxes[:, 6]) > 4 * math.pi)) > 0.1:
         message = MIX_UPS["degrees"].message
         report.problems["degrees"] = f"{message}: {beyond:.0%} of the boxes turn more than twice."
 
 
 def _check_points(report: Report, cfg: CfgNode, records: list[Record], is_indoors: bool) -> None:
-    names, given, tops = [], [], []
+    names, given, misfits, scale = [], [], [], intensity.IntensityScale.of(cfg)
     undone: dict[str, list[Fill]] = {kind: [] for kind in MIX_UPS}
     for record in records:
         scan = (read_cloud if is_indoors else read_scan)(record)
-        scan = scan[scan[:, 0].argsort()]
+        if is_rounded(scan):
+            report.problems["far_origin"] = f"In {record['scan_file']}, {ROUNDED}"
+        if not is_indoors and not scale.fits(scan):
+            misfits.append(intensity.top_intensity(scan))
         own_names, boxes = named_boxes(record)
+        origin = np.zeros(3) if is_indoors else origin_of(scan, cfg)
+        scan, boxes = about(scan[scan[:, 0].argsort()], origin), about(boxes, origin)
         learnt = np.isin(own_names, cfg.DATASETS.CLASSES)
         names.append(own_names[learnt])
         given.append(Fill.of(scan, boxes[learnt]))
         for kind, mix_up in MIX_UPS.items():
             undone[kind].append(Fill.of(scan, mix_up.undo(boxes[learnt])))
-        tops.append(np.abs(scan[:, 3:]).max(initial=0))
     fill, sampled = Fill.cat(given), np.concatenate(names)
     for name in np.unique(sampled).tolist():
         points = fill.points[sampled == name]
@@ -97,10 +99,9 @@ def _check_points(report: Report, cfg: CfgNode, records: list[Record], is_indoor
             f"{empty:.0%} of the boxes hold no point, or only the ground. Boxes and points must "
             "have the same axes and units, with z up, and the same frame names."
         )
-    top, expected = np.median(tops), cfg.INPUT.LIDAR.INTENSITY_MAX
-    if not is_indoors and not is_on_scale(top, expected):
+    if len(misfits) > len(records) / 2:
         report.problems["intensity"] = (
-            f"Intensities reach {top:g}, but INPUT.LIDAR.INTENSITY_MAX is {expected:g}."
+            f"Intensities reach {np.median(misfits):g}, but {intensity.KEY} is {scale.top:g}."
         )
 
 

@@ -10,22 +10,23 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from dw2d3d.config.values import get_key
+from dw2d3d.data.origin import in_range
 from dw2d3d.engine.deriving.choices import Choices
 from dw2d3d.modeling.build import detector_class
 from dw2d3d.modeling.lidar.pointpillars import PointPillars
 from dw2d3d.modeling.lidar.second import SECOND
+from dw2d3d.structures.batches import round_up
 
 _RANGE = "MODEL.POINT_RANGE"
 _NARROWEST_IN_KITTI = 0.6  # metres: what the recipes' cells are fine enough for
 _FEWEST_CELLS, _MOST_CELLS = 1 / 16, 2  # seen from above, as shares of the recipe's
-_MOST_VOXELS = 150_000  # in a frame
 
 
 class Grid(NamedTuple):
     """How a detector cuts up its range."""
 
     size_key: str
-    cap_key: str  # less _TRAIN or _TEST
+    cap_key: str  # of the cells in a training frame
     anchor_stride: int  # cells from one anchor to the next
     stride: int  # the range must hold a multiple of this many cells
 
@@ -33,11 +34,11 @@ class Grid(NamedTuple):
     def of(cls, cfg: CfgNode) -> Grid:
         first, total = cfg.MODEL.BEV.STRIDES[0], math.prod(cfg.MODEL.BEV.STRIDES)
         if issubclass(detector_class(cfg), PointPillars):
-            return cls("MODEL.PILLARS.SIZE", "MODEL.PILLARS.MAX_PILLARS", first, total)
+            return cls("MODEL.PILLARS.SIZE", "MODEL.PILLARS.MAX_PILLARS_TRAIN", first, total)
         if issubclass(detector_class(cfg), SECOND):
             sparse = 2 ** (len(cfg.MODEL.VOXELS.WIDTHS) - 1)
             return cls(
-                "MODEL.VOXELS.SIZE", "MODEL.VOXELS.MAX_VOXELS", sparse * first, sparse * total
+                "MODEL.VOXELS.SIZE", "MODEL.VOXELS.MAX_VOXELS_TRAIN", sparse * first, sparse * total
             )
         return cls("MODEL.IMVOXELNET.CELL_SIZE", "", 1, 1)
 
@@ -79,25 +80,25 @@ def derive_grid(
     lower = np.round(bounds.mean(0) - counts * steps / 2, 2)
     choices.settle(_RANGE, np.r_[lower, lower + counts * steps].round(6).tolist())
 
-    most = max(_occupied_cells(scan, cfg.MODEL.POINT_RANGE, cell) for scan in scans)
-    needed = min(1000 * math.ceil(1.2 * most / 1000), _MOST_VOXELS)  # pasting adds some
-    for key, factor in ((f"{grid.cap_key}_TRAIN", 1), (f"{grid.cap_key}_TEST", 2)):
-        choices.settle(key, max(get_key(cfg, key), factor * needed))
+
+def derive_cap(choices: Choices, scans: list[np.ndarray], tolerance: float = 1) -> None:
+    """Room in training for the fullest scan, if that has over `tolerance` times the cap."""
+    cfg, grid = choices.cfg, Grid.of(choices.cfg)
+    most = max(_occupied_cells(scan, cfg.MODEL.POINT_RANGE, grid.cell(cfg)) for scan in scans)
+    needed = round_up(1.2 * most, 1000)  # pasting adds some
+    if needed > tolerance * get_key(cfg, grid.cap_key):
+        choices.settle(grid.cap_key, needed)
 
 
 def derive_moves(choices: Choices) -> None:
     """Scenes are mirrored, turned and scaled about the origin, which must not empty the range."""
-    middle, sides = np.reshape(choices.cfg.MODEL.POINT_RANGE, (2, 3)).mean(0), _sides(choices.cfg)
+    cfg, sides = choices.cfg, _sides(choices.cfg)
+    middle = np.reshape(cfg.MODEL.POINT_RANGE, (2, 3)).mean(0) - cfg.INPUT.LIDAR.ORIGIN
     if abs(middle[1]) > sides[1] / 4:
         choices.settle("INPUT.LIDAR.FLIP_PROBABILITY", 0)
     if np.hypot(*middle[:2]) > sides[:2].max():
         choices.settle("INPUT.LIDAR.MAX_TURN", 0)
         choices.settle("INPUT.LIDAR.MAX_SCALING", 0)
-
-
-def in_range(boxes: np.ndarray, point_range: Sequence[float]) -> np.ndarray:
-    """(N,) which of (N, 3 or more) boxes or points have their centre in the range."""
-    return ((boxes[:, :3] >= point_range[:3]) & (boxes[:, :3] < point_range[3:])).all(1)
 
 
 def _sides(cfg: CfgNode) -> np.ndarray:

@@ -17,11 +17,13 @@ from torch.nn import functional as F
 from torchvision.ops import nms
 
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.scan_files import as_points
-from dw2d3d.data.scan_inputs import scale_intensity
+from dw2d3d.data.intensity import ABOVE_UNIT, BYTE, BYTE_SHARE, UNIT, IntensityScale
+from dw2d3d.data.origin import CENTRE_QUANTILES, about, origin_of
 from dw2d3d.errors import UserError
 from dw2d3d.ops import paired_iou_bev
 from dw2d3d.ops.boxes import is_proper
+
+_NMS_ROUNDS = 32  # the longest chain of boxes, each suppressing the next, that is sure to settle
 
 
 class PillarsGraph(nn.Module):
@@ -31,43 +33,68 @@ class PillarsGraph(nn.Module):
     def __init__(self, cfg: CfgNode, model: Any) -> None:
         super().__init__()
         self.cfg, self.model = cfg, model
-        self.intensity_max = cfg.INPUT.LIDAR.INTENSITY_MAX
+        self.lidar, self.scale = cfg.INPUT.LIDAR, IntensityScale.of(cfg)
+        self.is_on_map = self.lidar.ALIGN_SCANS or any(self.lidar.ORIGIN)
+        self.dtype = "float64" if self.is_on_map else "float32"
 
     def forward(self, points: Tensor) -> tuple[Tensor, ...]:
         """(P, 4) points as their file has them."""
-        scale = scale_intensity(np.ones((1, 4), np.float32), self.intensity_max)
         # Rows that are out of every range, so that no tensor is empty.
-        points = F.pad(points * torch.tensor(scale), (0, 0, 0, 2), value=torch.nan)[None]
+        points = F.pad(points, (0, 0, 0, 2), value=torch.nan)
+        finite = (points.abs() < torch.inf).all(1)
+        origin = self._origin(points[:, :3], finite)
+        intensities = self._scaled(points[:, 3:].float(), finite)
+        points = cat([(points[:, :3] - origin).float(), intensities], 1)
         model, head = self.model, self.model.head
-        pillars = model.voxelizer(points, points.isfinite().all(2))
+        pillars = model.voxelizer(points[None], finite[None])
         predictions = head(model.network(model.encoder(pillars)))
         boxes, logits = head.decode_best(predictions[0], head.candidates)
         probs = logits.sigmoid()
         waiting = torch.where(is_proper(boxes)[:, None] & (probs > head.score_threshold), probs, -1)
-        clashes = paired_iou_bev(boxes[:, None], boxes) > head.nms_threshold
-        clashes = clashes | torch.eye(len(boxes), dtype=torch.bool)
-        rows, labels, scores = _greedy(waiting, clashes, head.max_detections)
-        found = (scores >= 0).nonzero()[:, 0]
-        return boxes[rows[found]], scores[found], labels[found], predictions
+        rows, labels, scores = _rotated_nms(boxes, waiting, head.nms_threshold, head.max_detections)
+        boxes = boxes[rows].to(origin.dtype)
+        return cat([boxes[:, :3] + origin, boxes[:, 3:]], 1), scores, labels, predictions
+
+    def _origin(self, xyz: Tensor, finite: Tensor) -> Tensor:
+        """(3,) as `origin_of` gives it for the scans that the model was trained on."""
+        origin = xyz.new_tensor(self.lidar.ORIGIN)
+        if not self.lidar.ALIGN_SCANS:
+            return origin
+        ordered = xyz.where(finite[:, None], xyz.new_tensor(1e30)).sort(dim=0, stable=True).values
+        ranks = ((finite.sum() - 1).clamp(min=0) * xyz.new_tensor(CENTRE_QUANTILES)).long()
+        usual = xyz.new_tensor(list(map(float, self.lidar.SCAN_CENTRE)))
+        return origin + (ordered.gather(0, ranks[None])[0] - usual) * (finite.sum() > 0)
+
+    def _scaled(self, intensities: Tensor, finite: Tensor) -> Tensor:
+        """(P, 1) as `IntensityScale` gives them."""
+        factor = intensities.new_tensor(1 / self.scale.top if self.scale.top else 0)
+        if self.scale.adapts:
+            bright = ((intensities[:, 0] > ABOVE_UNIT) & finite).sum()
+            factor = factor.where(bright > 0, 1 / UNIT)
+            factor = factor.where(bright <= BYTE_SHARE * finite.sum(), 1 / BYTE)
+        return intensities * factor
 
     def preprocessing(self) -> dict[str, Any]:
         return {
-            "input": "points: (count, 4) float32 x, y, z in metres and the unscaled intensity",
-            "intensity_max": self.intensity_max,
+            "input": f"points: (count, 4) {self.dtype} x, y, z in metres and the raw intensity",
+            "dtype": self.dtype,
+            "intensity_max": self.scale.top,
             "point_range": list(self.cfg.MODEL.POINT_RANGE),
-            "shuffle": self.cfg.INPUT.LIDAR.ALL_ROUND,
+            "shuffle": self.lidar.ALL_ROUND,
         }
 
     def samples(self, random: np.random.Generator) -> list[np.ndarray]:
         """One to trace, then unlike ones to check: spread out, crowding some pillars, and empty."""
         low, high = np.reshape(self.cfg.MODEL.POINT_RANGE, (2, 3))
-        spread = random.uniform([*(low - 1), 0], [*(high + 1), self.intensity_max], (60_000, 4))
+        spread = random.uniform([*(low - 1), 0], [*(high + 1), self.scale.top], (60_000, 4))
         middle = spread.mean(0)
         crowded = middle + (spread[:3000] - middle) * (0.01, 0.01, 1, 1)
-        return [x.astype(np.float32) for x in (spread[:1000], spread, crowded, spread[:0])]
+        return [x.astype(self.dtype) for x in (spread[:1000], spread, crowded, spread[:0])]
 
     def model_input(self, points: np.ndarray) -> Record:
-        return {"points": torch.tensor(scale_intensity(as_points(points), self.intensity_max))}
+        origin = origin_of(points, self.cfg) if self.lidar.ALIGN_SCANS else self.lidar.ORIGIN
+        local = self.scale.apply(about(points, np.array(origin)))
+        return {"points": torch.tensor(local), "origin": origin}
 
 
 class FcosGraph(nn.Module):
@@ -133,24 +160,33 @@ class FcosGraph(nn.Module):
         return {"image": torch.tensor(image[..., self.channels]).permute(2, 0, 1)}
 
 
-def _greedy(scores: Tensor, clashes: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """NMS by class, as `count` rounds that each take the best box left. ONNX has no rotated NMS.
+def _rotated_nms(boxes: Tensor, scores: Tensor, threshold: float, count: int) -> tuple[Tensor, ...]:
+    """NMS by class, of which ONNX has none for rotated boxes.
 
     Args:
+        boxes: (K, 7).
         scores: (K, C), and −1 where there is no candidate.
-        clashes: (K, K) whether the first box suppresses the second, as it does itself.
 
     Returns:
-        (count,) rows, labels and scores. The scores are −1 once no box is left.
+        The rows, labels and scores of the best `count` that are kept, best first.
     """
-    boxes, classes = scores.shape
-    pairs = torch.arange(boxes * classes)
-    rows, labels, scores = pairs // classes, pairs % classes, scores.flatten()
-    picks = []
-    for _ in range(min(count, len(pairs))):
-        best, pick = scores.topk(1)
-        picks.append((pick, best))
-        rivals = clashes.index_select(0, rows.gather(0, pick)).index_select(1, rows)[0]
-        scores = scores.masked_fill(rivals & (labels == labels.gather(0, pick)), -1)
-    index, best = map(torch.cat, zip(*picks))
-    return rows[index], labels[index], best
+    # The first two always take part, each as its own pair at least, so that no tensor is empty.
+    rows = ((scores.amax(1) >= 0) | (torch.arange(len(boxes)) < 2)).nonzero()[:, 0]
+    torch._check(rows.shape[0] > 1)
+    x, y, _, length, width = boxes[rows][:, :5].unbind(1)
+    reach = length.hypot(width) / 2
+    apart = (x[:, None] - x).hypot(y[:, None] - y) > reach[:, None] + reach
+    first, second = (rows[side] for side in (~apart).nonzero().unbind(1))
+    torch._check(first.shape[0] > 1)
+    clash = (paired_iou_bev(boxes[first], boxes[second]) > threshold)[:, None]
+    ahead = scores[first] - scores[second]
+    beats = (clash & ((ahead > 0) | ((ahead == 0) & (first < second)[:, None]))).float()
+    # Greedy NMS is the fixed point of this. Each round settles a link in every chain of clashes.
+    kept = waiting = scores >= 0
+    losers, none = second[:, None].expand_as(beats), torch.zeros_like(scores)
+    for _ in range(_NMS_ROUNDS):
+        blows = beats * kept.float().index_select(0, first)
+        kept = waiting & (none.scatter_add(0, losers, blows) == none)
+    best, index = scores.where(kept, -1).flatten().topk(min(count, scores.numel()))
+    found = (best >= 0).nonzero()[:, 0]
+    return index[found] // scores.shape[1], index[found] % scores.shape[1], best[found]

@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 import torch
 
+from dw2d3d.data.atomic import replacing
 from dw2d3d.engine.exporting.checking import RESULTS, check_graph
 from dw2d3d.engine.exporting.graphs import FcosGraph, PillarsGraph
 from dw2d3d.engine.exporting.operators import OPSET, TRANSLATIONS
-from dw2d3d.engine.files import replacing
 from dw2d3d.engine.trained import load_trained
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.image.fcos import DWFCOS

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 
 def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int]) -> VoxelGrid:
-    """MODEL.POINT_RANGE in cells of this x, y and z size, where None is the whole range."""
+    """MODEL.POINT_RANGE in cells of this x, y and z size, where None is the whole range.
+
+    The grid is about INPUT.LIDAR.ORIGIN, as the anchors and a model's points are.
+    """
     bounds = cfg.MODEL.POINT_RANGE
     if len(bounds) != 6 or any(bounds[i] >= bounds[i + 3] for i in range(3)):
         raise UserError(f"MODEL.POINT_RANGE must be the least x, y, z, then the most, not {bounds}")
@@ -36,7 +39,8 @@ def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int
                 f"MODEL.POINT_RANGE holds {side / step:g} cells of {step:g} m along {name}, but "
                 f"the network needs a multiple of {multiple}"
             )
-    return VoxelGrid(tuple(bounds[:3]), tuple(bounds[3:]), cell)
+    local = [bound - origin for bound, origin in zip(bounds, 2 * cfg.INPUT.LIDAR.ORIGIN)]
+    return VoxelGrid(tuple(local[:3]), tuple(local[3:]), cell)
 
 
 def build_sparse_parts(
@@ -85,7 +89,8 @@ def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: i
         per_class(head[key], cfg.DATASETS.CLASSES, f"MODEL.ANCHOR_HEAD.{key}")
         for key in ("SIZE", "Z", "NEGATIVE_IOU", "POSITIVE_IOU")
     ]
-    classes = [AnchorClass(*values) for values in zip(*settings)]
+    floor = cfg.INPUT.LIDAR.ORIGIN[2]
+    classes = [AnchorClass(size, z - floor, *ious) for size, z, *ious in zip(*settings)]
     for name, anchor in zip(cfg.DATASETS.CLASSES, classes):
         if len(anchor.size) != 3 or min(anchor.size) <= 0:
             raise UserError(f"MODEL.ANCHOR_HEAD.SIZE of {name} must be l, w, h, not {anchor.size}")

@@ -25,7 +25,7 @@ class PointPillars(VoxelDetector):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         pillars = cfg.MODEL.PILLARS
         grid = build_grid(cfg, (pillars.SIZE, pillars.SIZE, None), cfg.MODEL.BEV.STRIDES)
-        caps = VoxelCaps(pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN, pillars.MAX_PILLARS_TEST)
+        caps = VoxelCaps(pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN)
         slots = pillars.MAX_POINTS if cfg.MODEL.MMDET3D_QUIRKS else None
         return {
             "voxelizer": Voxelizer(grid, caps),

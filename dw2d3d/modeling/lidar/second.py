@@ -24,7 +24,7 @@ class SECOND(VoxelDetector):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         voxels = cfg.MODEL.VOXELS
-        caps = VoxelCaps(voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN, voxels.MAX_VOXELS_TEST)
+        caps = VoxelCaps(voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN)
         return build_sparse_parts(cfg, in_channels=4, caps=caps)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:

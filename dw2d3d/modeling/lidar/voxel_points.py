@@ -13,12 +13,11 @@ from dw2d3d.ops.fixed_shapes import Selection, select
 
 class VoxelCaps(NamedTuple):
     points: int  # in a voxel
-    voxels_train: int  # in a frame
-    voxels_test: int
+    voxels: int  # in a training frame, whose points are shuffled
 
 
 class Voxelizer(nn.Module):
-    """`voxelize` with the caps of training or of testing, or with none."""
+    """`voxelize` with these caps. Outside training, every occupied voxel is kept."""
 
     def __init__(self, grid: VoxelGrid, caps: VoxelCaps | None = None) -> None:
         super().__init__()
@@ -26,8 +25,9 @@ class Voxelizer(nn.Module):
 
     def forward(self, points: Tensor, mask: Tensor) -> Voxels:
         """(B, P, 4) points and their (B, P) mask."""
-        most_points, train, test = self.caps or [points.shape[1]] * 3
-        return voxelize(points, mask, self.grid, most_points, train if self.training else test)
+        count = points.shape[1]
+        most_points, voxels = self.caps or (count, count)
+        return voxelize(points, mask, self.grid, most_points, voxels if self.training else count)
 
 
 def describe_points(voxels: Voxels, grid: VoxelGrid) -> Tensor:

@@ -1,0 +1,68 @@
+"""Scans in city or UTM coordinates."""
+
+import json
+
+import numpy as np
+import pytest
+
+from dw2d3d import Predictor
+from dw2d3d.data.scene_batches import SceneBatches
+from dw2d3d.engine.domains import domain_of
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.build import build_detector
+from tests.own_data.test_deriving import derived, results
+
+UTM = np.array([500_000.0, 5_400_000, 310])
+
+
+def moved(offset_of):
+    def change(number, points, boxes):
+        offset = offset_of(number)
+        return points + np.r_[offset, 0], boxes + np.r_[offset, 0, 0, 0, 0]
+
+    return change
+
+
+def test_a_drive_is_learnt_and_its_boxes_come_back_in_place(train_net, lidar_folder, tmp_path):
+    folder = lidar_folder(moved(lambda number: UTM + number * np.array([900, -70, 6])))
+    name = f"lidar:{folder}:train"
+    settings = ["DATASETS.TRAIN", name, "DATASETS.TEST", name, "SOLVER.MAX_ITER", 120]
+    for key in ("MAX_TURN", "MAX_SCALING", "FLIP_PROBABILITY", "PASTE_COUNT"):
+        settings += [f"INPUT.LIDAR.{key}", 0]
+    run = train_net("pointpillars_dw", *settings, "DATASETS.ALLOW_OVERLAP", True)
+    assert results(run)["vehicle/AP@0.5"] > 60
+
+    predictor, scan = Predictor(run), np.load(folder / "points/f0.npy")
+    found, at_origin = predictor(folder / "points/f0.npy"), predictor(scan - np.r_[UTM, 0])
+    written = json.loads((run / "inference/detections.json").read_text())[0]["boxes"]
+    assert len(written) > 2
+    np.testing.assert_allclose(found.boxes, written, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(found.boxes[:, :3] - UTM, at_origin.boxes[:, :3], rtol=0, atol=1e-3)
+
+
+def test_a_range_on_the_map_trains_as_it_does_at_the_origin(lidar_folder):
+    batches = []
+    for offset in (0 * UTM, UTM):
+        name = f"lidar:{lidar_folder(moved(lambda _, offset=offset: offset))}"
+        bounds = ",".join(map(str, np.tile(offset, 2) + np.array([0, -16, -3, 32, 16, 1])))
+        cfg = derived("pointpillars_dw_small", name, f"MODEL.POINT_RANGE {bounds}")
+        draws = SceneBatches(cfg, domain_of(cfg).load(name).records)[range(1)]
+        model = build_detector(cfg)
+        corner = np.array(model.grid.lower)
+        anchor = model.head.anchors(draws.scan_sizes)[0, :3].numpy()
+        batches.append(
+            np.r_[draws.points[0, :99, :3], draws.own_boxes[0, :2, :3], [anchor]] - corner
+        )
+    np.testing.assert_allclose(*batches, atol=1e-4)
+
+
+def test_a_model_of_the_sensors_frame_takes_a_scan_on_the_map(train_net, lidar_folder):
+    folder = lidar_folder()
+    data = ["DATASETS.TRAIN", f"lidar:{folder}", "DATASETS.TEST", ""]
+    run = train_net("pointpillars_dw", *data)
+    predictor, scan = Predictor(run, score=0), np.load(folder / "points/f0.npy")
+    assert predictor(scan).boxes.dtype == np.float32
+    centres = predictor(scan + np.r_[UTM, 0]).boxes[:, :3]
+    assert len(centres) > 100 and np.abs(centres - UTM).max() < 60
+    with pytest.raises(UserError, match="no point is within"):
+        Predictor(run, {"INPUT.LIDAR.SCAN_CENTRE": ""})(scan + np.r_[UTM, 0])
