@@ -30,9 +30,9 @@ def profile(device: str) -> Iterator[list[Event]]:
     events: list[Event] = []
     activities = [ProfilerActivity.CPU] * (device == "cpu")
     activities += [ProfilerActivity.CUDA] * torch.cuda.is_initialized()
-    with torch.profiler.profile(activities=activities) as profiler:
-        with torch.profiler.record_function("steps"):
-            yield events
+    profiler = torch.profiler.profile(activities=activities)
+    with profiler, torch.profiler.record_function("steps"):
+        yield events
     results = profiler.profiler.kineto_results  # its parsed events would take many seconds
     for event in results.events():
         on_gpu = event.device_type() == torch.autograd.DeviceType.CUDA

@@ -105,16 +105,14 @@ class CompiledStep(EagerStep):
         with as_a_trial(self.model), torch.no_grad():
             for each in batches:
                 self._measure(self.load(each))
-        with same_choices():
-            try:
-                reference = self._reference(batch := self.load(batch))
-                self.difference, where = self._compile_and_compare(reference, batch)
-            except Exception as error:
-                return self._give_up(_failure(error))
+        try:
+            self.difference, where = self._compile_and_compare(batch := self.load(batch))
+        except Exception as error:
+            return self._give_up(_failure(error))
         if self.difference > 1:
             allow_kernels(False)  # since one of them may be the cause
             return self._give_up(f"the compiled step differs from the eager one in {where}")
-        del reference
+        torch.cuda.empty_cache()  # the eager step needed more than the compiled one will
         try:
             self.fast = self._launcher(batch)
         except RuntimeError as error:
@@ -122,15 +120,10 @@ class CompiledStep(EagerStep):
         self.compile_seconds = seconds = time.perf_counter() - start
         return logger.info("Compiled in %.0f s, and it agrees with the eager step", seconds)
 
-    def _reference(self, batch: Any) -> Reference:
-        def eager() -> Report:
-            return self.backward(*self._measure(batch))
-
-        reference = Reference(self.model, eager, self.bf16)
-        torch.cuda.empty_cache()  # the eager step needs more than the compiled one will
-        return reference
-
-    def _compile_and_compare(self, reference: Reference, batch: Any) -> tuple[float, str]:
+    @same_choices()
+    def _compile_and_compare(self, batch: Any) -> tuple[float, str]:
+        reference = Reference(self.model, lambda: self.backward(*self._measure(batch)), self.bf16)
+        torch.cuda.empty_cache()  # so that others can use the GPU while this compiles
         self.capacities = tuple(map(_round_capacity, self.wanted))
         torch._dynamo.config.recompile_limit = _MOST_COMPILATIONS
         self.compiled = self.compiler(self._fixed_forward, fullgraph=True, dynamic=False)
