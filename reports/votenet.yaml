@@ -1,4 +1,4 @@
-title: DW on a slim VoteNet, on generated rooms
+title: DW on a slim VoteNet, on generated indoor scenes
 seeds: 10
 evaluations: 1
 detectors:

@@ -1,7 +1,7 @@
-title: A search for better forms of the weight, on a slim FCOS
+title: A search for better variants of the weight, on a slim FCOS
 seeds: [100, 101, 102]
 evaluations: 1
-imports: [forms.py]  # as of commit c1c52beb, which has all four forms
+imports: [variants.py]  # has only `both`: variants.md says how to run all four
 set:
   DATASETS.TRAIN: voc:datasets/bccd:train
   DATASETS.TEST: voc:datasets/bccd:val

@@ -1,4 +1,4 @@
-"""`both`, the best form of the search in evidence.md. Load it with --import."""
+"""`both`, the best variant of the search in variants.md. Load it with --import."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-title: The search's best form, on a slim PointPillars
+title: The search's best variant, on a slim PointPillars
 seeds: 10
 evaluations: 1
-imports: [forms.py]
+imports: [variants.py]
 set:
   DATASETS.TRAIN: kitti:datasets/kitti_composite:train
   DATASETS.TEST: kitti:datasets/kitti_composite:val

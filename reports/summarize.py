@@ -1,4 +1,4 @@
-"""Prints the tables of evidence.md from the reports beside it, and draws their forest plots."""
+"""Prints the tables of claims.md and variants.md from the reports, and draws their plots."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ TABLES = {
         *("votenet", "votenet_late", "pointpillars", "second", "fcos", "faster_rcnn"),
         *("votenet_ablation", "votenet_beta", "votenet_controls", "fcos_threshold"),
     ),
-    "forms": ("search_2d", "search_3d", "confirm_2d", "confirm_3d"),
+    "variants": ("search_2d", "search_3d", "confirm_2d", "confirm_3d"),
 }
 HEADER = """\
 | Study | Seeds | Metric | Detected | Arm | Baseline | Change | 95% interval | Verdict | Findable |
@@ -33,7 +33,7 @@ def comparisons(studies: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 def table(studies: Sequence[str]) -> str:
     lines = [
-        f"| [{row['study']}](results/{row['study']}.yaml) | {len(row['values'])} | {row['metric']} "
+        f"| [{row['study']}]({row['study']}.yaml) | {len(row['values'])} | {row['metric']} "
         f"| {row['detected']:.0%} | {row['arm']} "
         f"| {wording.spread((row['baseline_mean'], row['baseline_sd']))} "
         f"| {wording.figure(row['delta'], '+.1f')} | {wording.interval(row)} "

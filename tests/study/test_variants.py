@@ -1,4 +1,4 @@
-"""`both`, against the words of docs/evidence.md in plain Python."""
+"""`both`, against the words of reports/variants.md in plain Python."""
 
 import math
 import runpy
@@ -14,8 +14,8 @@ from dw2d3d.core import Positives, Term
 @pytest.fixture
 def make_both(monkeypatch):
     monkeypatch.setattr(dw2d3d, "register_weighting", lambda name: lambda definition: definition)
-    forms = runpy.run_path(str(Path(__file__).parents[2] / "docs/results/forms.py"))
-    return forms["Both"]
+    variants = runpy.run_path(str(Path(__file__).parents[2] / "reports/variants.py"))
+    return variants["Both"]
 
 
 def described(probs, labels, ious, objects, thresholds, beta):

@@ -1,7 +1,7 @@
-title: A search for better forms of the weight, on a slim PointPillars
+title: A search for better variants of the weight, on a slim PointPillars
 seeds: [100, 101, 102]
 evaluations: 1
-imports: [forms.py]  # as of commit c1c52beb, which has all four forms
+imports: [variants.py]  # has only `both`: variants.md says how to run all four
 set:
   DATASETS.TRAIN: kitti:datasets/kitti_composite:search_train
   DATASETS.TEST: kitti:datasets/kitti_composite:search_val

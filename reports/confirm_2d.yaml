@@ -1,7 +1,7 @@
-title: The search's best form, on a slim FCOS
+title: The search's best variant, on a slim FCOS
 seeds: 10
 evaluations: 1
-imports: [forms.py]
+imports: [variants.py]
 set:
   DATASETS.TRAIN: voc:datasets/bccd:trainval
   DATASETS.TEST: voc:datasets/bccd:test
