@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import difflib
+import json
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cache, reduce
 from operator import getitem
 from typing import Any
@@ -17,6 +17,7 @@ from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS, RETIRED_KEYS, d
 from dw2d3d.config.yaml_files import parse_yaml
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import OTHERS
+from dw2d3d.structures.text import parse_json
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
@@ -140,7 +141,11 @@ def _literal(value: Any) -> Any:
     """Text as the Python or YAML literal that it spells, if it spells one."""
     if not isinstance(value, str):
         return value
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(value)
-    # As text, so that a class may be named `no`.
-    return parse_yaml(value, f"cannot read {value[:80]!r}", as_text=True)
+    source = f"cannot read {value[:80]!r}"
+    try:
+        literal = ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return parse_yaml(value, source, as_text=True)  # so that a class may be named `no`
+    # Python takes 200 levels, and the config that a checkpoint stores could not be read again.
+    parse_json(json.dumps(literal, skipkeys=True, default=str).encode(), source)
+    return literal

@@ -39,10 +39,12 @@ def parse_yaml(text: str, source: object, *, as_text: bool = False) -> Any:
         line = error.problem_mark.line + 1
         is_code = isinstance(error, yaml.constructor.ConstructorError)
         hint = ". Configs cannot run Python: write the values out." * is_code
+        if isinstance(error, yaml.scanner.ScannerError):  # often a tab or a no-break space
+            hint = "".join(f", in {shown[:80]!r}" for shown in text.splitlines()[line - 1 : line])
         raise UserError(f"{source}, line {line}: {error.problem}{hint}") from None
     except UserError:
         raise
-    except (yaml.YAMLError, ValueError, LookupError) as error:  # the last two, as of `!!int a`
+    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:  # as `!!int a` raises
         raise UserError(f"{source}: {error}") from None
 
 
@@ -92,6 +94,14 @@ class _Loader(_SafeLoader):
         section.lines = {key.value: key.start_mark.line + 1 for key, _ in node.value}
         return section
 
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        """12:30 stays text. PyYAML would read it in base 60, and a long one for minutes."""
+        if ":" in node.value:
+            return node.value
+        return _SafeLoader.yaml_constructors[node.tag](self, node)
+
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_section)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)  # a name, here

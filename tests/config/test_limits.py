@@ -44,6 +44,11 @@ def test_an_override_has_the_same_limits(kind):
         load_config("fcos", ["MODEL.DW.IOU_THRESHOLD", HOSTILE[kind][0]])
 
 
+def test_a_python_literal_has_the_same_depth():
+    with pytest.raises(UserError, match="limit of 50 levels"):
+        load_config("fcos", ["TEST.EXPECTED_RESULTS", "(" * 99 + "1" + ",)" * 99])
+
+
 @pytest.mark.parametrize(("files", "width"), [(8, 2), (120, 1)])
 def test_bases_cannot_multiply(tmp_path, files, width):
     for n in range(files):
@@ -59,6 +64,17 @@ def test_ordinary_aliases_and_tabs_are_read(tmp_path, encoding):
     (tmp_path / "x.yaml").write_bytes(text.encode(encoding))
     cfg = load_config(tmp_path / "x.yaml")
     assert (cfg.MODEL.RETINANET.NUM_CONVS, cfg.SEED) == (3, 7)
+
+
+def test_a_tab_that_indents_is_shown(tmp_path):
+    (tmp_path / "x.yaml").write_text("MODEL:\n\tDEVICE: cpu")
+    with pytest.raises(UserError, match=r"line 2: .*'\\tDEVICE: cpu'"):
+        load_config(tmp_path / "x.yaml")
+
+
+def test_a_number_is_never_in_base_60(tmp_path):
+    (tmp_path / "x.yaml").write_text("OUTPUT_DIR: 12:30")
+    assert load_config(tmp_path / "x.yaml").OUTPUT_DIR == "12:30"
 
 
 def test_json_is_as_deep_as_its_brackets_outside_strings(tmp_path):
