@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -14,13 +13,13 @@ from typing import Any
 from detectron2.structures import BoxMode
 from pycocotools.mask import frPyObjects, toBbox
 
-from dw2d3d.data.boxes_2d import check_boxes, upright_hull
+from dw2d3d.data.boxes_2d import add_object, check_boxes, upright_hull
 from dw2d3d.data.coco_folders import NAME_THE_FOLDER, image_paths
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.files import first_few, image_size
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import limits
-from dw2d3d.structures.text import parse_json
+from dw2d3d.structures.text import parse_json, plain_name
 
 _LAYOUT = f"""coco/
   annotations/instances_{{train,val}}2017.json
@@ -63,10 +62,8 @@ def read_coco(path: Path, split: str | None = None, image_root: Path | None = No
         if category not in names:
             raise ValueError(f"no category has id {category!r}")
         result, fault = _annotation(annotation, names[category])
-        if fault:
-            records[image].setdefault("bad_boxes", []).append(f"{place}: {fault}")
+        add_object(records[image], result, fault, place)
         if result:
-            records[image]["annotations"].append(result)
             used.add(category)
 
     _for_each(path, coco, "categories", add_category)
@@ -88,7 +85,7 @@ def _classes(
     """The classes, and each name's id. Of several spellings, only one may have boxes."""
     spellings = defaultdict(list)
     for number, name in sorted(names.items()):
-        spellings[" ".join(unicodedata.normalize("NFC", name).casefold().split())].append(number)
+        spellings[plain_name(name)].append(number)
     ids, classes = {name: number for number, name in sorted(names.items())}, set()
     for numbers in spellings.values():
         *others, chosen = [number for number in numbers if number in used] or numbers[:1]
@@ -109,8 +106,11 @@ def _image_id(value: Any) -> Any:
 
 def _annotation(annotation: dict[str, Any], category: str) -> tuple[dict[str, Any] | None, str]:
     """The object, if it has a place in the image; and what is wrong with its box, if anything."""
-    stated, extras, fault = annotation.get("bbox"), _outline_and_keypoints(annotation), ""
-    box = [float(value) for value in stated or _box_of(extras.get("segmentation"))]
+    stated: Any = annotation.get("bbox")
+    extras, fault = _outline_and_keypoints(annotation), ""
+    # Tools write [], null, four nulls or four NaNs for an object that has no box.
+    is_blank = all(value is None or value != value for value in stated or ())
+    box = [float(value) for value in (_box_of(extras.get("segmentation")) if is_blank else stated)]
     wrong = "bbox must be left, top, width, height, not {}{}".format
     if not box:
         return None, wrong(stated, " (left out)")
@@ -127,7 +127,7 @@ def _annotation(annotation: dict[str, Any], category: str) -> tuple[dict[str, An
     box = upright_hull(box, degrees) if degrees or fault else box
     result: dict[str, Any] = {"category": category, "bbox": box, "bbox_mode": BoxMode.XYWH_ABS}
     result.update(iscrowd=int(annotation.get("iscrowd") or 0), area=area, **extras)
-    return {**result, "backwards": True} if fault else result, fault
+    return result, fault
 
 
 def _outline_and_keypoints(annotation: dict[str, Any]) -> dict[str, Any]:

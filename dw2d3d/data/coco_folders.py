@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import filecmp
+import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dw2d3d.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 _INNER = ("", "images", "data")
+_DEPTH = 3  # as of images/night/train
 _TRIED = 20  # of the images, to tell whether a folder is theirs
 NAME_THE_FOLDER = "Name the images' folder, as coco:FILE.json:IMAGE_FOLDER"
 
@@ -25,6 +30,7 @@ def image_paths(file: Path, paths: list[str], root: Path | None = None) -> list[
         for roots in choices:
             if found := [x for x in roots if any((x / name).is_file() for name in tried)]:
                 _check_alike(file, found, tried)
+                logger.info("%s: the images are in %s", file, found[0])
                 return [found[0] / name for name in listed]
     return [(root or file.parent) / path for path in paths]
 
@@ -32,7 +38,10 @@ def image_paths(file: Path, paths: list[str], root: Path | None = None) -> list[
 def _choices(file: Path) -> Iterator[list[Path]]:
     """Groups of equally likely folders, the likeliest first."""
     above = file.parent.parent if file.parent.name not in ("", "..") else file.parent / ".."
-    fits = [_named_folders(base, file) for base in (file.parent, above)]
+    fits = [dict(_named_folders(base, _words(file.stem))) for base in (file.parent, above)]
+    # The file's own folder, as in my_set/my_set_train.json, does not tell its splits apart.
+    home = file.parent.resolve()
+    fits[1] = {x: fit for x, fit in fits[1].items() if not x.resolve().is_relative_to(home)}
     # Where night_train/ exists, train/ is another set's, even if only it has the images.
     best = max([1, *(fit for own in fits for fit in own.values())])
     for base, own in zip((file.parent, above), fits):
@@ -40,17 +49,25 @@ def _choices(file: Path) -> Iterator[list[Path]]:
         yield [base / inner for inner in _INNER]
 
 
-def _named_folders(base: Path, file: Path) -> dict[Path, int]:
-    """Those in `base` or its images/ whose names the file's holds, each with its `_fit`."""
-    entries = sorted([*base.glob("*"), *base.glob("images/*")])
-    fits = {entry: _fit(entry.name, file.stem) for entry in entries}
-    return {entry: fit for entry, fit in fits.items() if fit and entry.is_dir()}
+def _named_folders(base: Path, words: str, depth: int = _DEPTH) -> Iterator[tuple[Path, int]]:
+    """The folders whose paths from `base` are made of these words, each with how many it has."""
+    for folder in _folders_in(base) if depth else ():
+        own = _words(folder.name)
+        if own.strip() and own in words:
+            fit, rest = len(own.split()), words.replace(own, " ", 1)
+            yield folder, fit
+            yield from ((x, fit + more) for x, more in _named_folders(folder, rest, depth - 1))
+        elif folder.name.lower() in _INNER:
+            yield from _named_folders(folder, words, depth - 1)
 
 
-def _fit(folder: str, stem: str) -> int:
-    """The number of words in a folder's name, if the stem has them in a row; otherwise 0."""
-    part, whole = (re.findall(r"[^\W_]+", name.casefold()) for name in (folder, stem))
-    return len(part) if f" {' '.join(part)} " in f" {' '.join(whole)} " else 0
+def _folders_in(base: Path) -> list[Path]:
+    return [base / name for name in sorted(next(os.walk(base), ("", [], []))[1])]
+
+
+def _words(name: str) -> str:
+    """With a space round each, so that `in` finds whole words in a row."""
+    return " {} ".format(" ".join(re.findall(r"[^\W_]+", name.casefold())))
 
 
 def _check_alike(file: Path, roots: Sequence[Path], names: Sequence[str]) -> None:

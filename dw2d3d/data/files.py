@@ -17,7 +17,7 @@ from dw2d3d.structures import limits
 
 logger = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 IMAGE_SUFFIXES += (".jfif", ".jpe", ".avif", ".jp2", ".gif", ".ppm", ".pgm", ".pnm", ".tga")
 # Photos for which Pillow has no decoder: Apple's, JPEG XL, and cameras' raw files.
 UNDECODED_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.images import GroundTruth2D, ImageBatch, pad_images
+
+logger = logging.getLogger(__name__)
 
 
 class _Mapper(DatasetMapper):
@@ -121,7 +124,14 @@ def _for_training(cfg: CfgNode, records: list[Record]) -> list[Record]:
         least = cfg.MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE
         records = filter_images_with_few_keypoints(records, least)
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+        count = len(records)
         records = [r for r in records if any(not a.get("iscrowd") for a in r["annotations"])]
+        if 0 < len(records) < count:
+            logger.info(
+                "%d of %d training images have no object of these classes, and are left out. "
+                "DATALOADER.FILTER_EMPTY_ANNOTATIONS False would keep them.",
+                *(count - len(records), count),
+            )
         if not records:
             raise UserError(
                 "no training image has an object of these classes; to train on them all the same, "

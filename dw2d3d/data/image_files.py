@@ -65,4 +65,5 @@ def check_images(records: Sequence[Record], what: str, *, decode: bool = True) -
 
 
 def _local(file_name: str) -> Path:
-    return Path(PathManager.get_local_path(str(file_name)))  # a registered set may give URLs
+    """A registered data set may give URLs."""
+    return Path(PathManager.get_local_path(file_name) if "://" in str(file_name) else file_name)

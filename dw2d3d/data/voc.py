@@ -10,13 +10,14 @@ from xml.etree.ElementTree import Element
 
 from detectron2.structures import BoxMode
 
-from dw2d3d.data.boxes_2d import check_boxes, upright_hull
+from dw2d3d.data.boxes_2d import add_object, check_boxes, upright_hull
 from dw2d3d.data.dataset import Dataset, Record, class_names
 from dw2d3d.data.files import (
     IMAGE_SUFFIXES,
     Layout,
     blaming,
     files_by_stem,
+    first_few,
     image_size,
     note_unread,
 )
@@ -48,7 +49,7 @@ def read_voc(root: Path, split: str | None) -> Dataset:
         raise MissingData(label_folder / "*.xml", _LAYOUT.text)
     if split is not None and not is_flat:
         frames = read_split(_LAYOUT.existing(root / "ImageSets" / "Main" / f"{split}.txt"), labels)
-    records, found = [], dict[str, Path]()
+    records, faults, found = [], [], dict[str, Path]()
     for frame in frames:
         path = labels.get(frame) or _LAYOUT.existing(label_folder / f"{frame}.xml")
         tree = _parse(path)
@@ -56,9 +57,13 @@ def read_voc(root: Path, split: str | None) -> Dataset:
         image = images.get(frame) or images.get(PureWindowsPath(_text(tree, "filename")).stem)
         if image is None:
             raise MissingData(image_folder / f"{frame}.jpg", _LAYOUT.text)
-        records.append({"image_id": frame, **_record(path, tree, image)})
-        for annotation in records[-1]["annotations"]:
+        record, own_faults = _record(path, tree, image)
+        records.append({"image_id": frame, **record})
+        faults += own_faults
+        for annotation in record["annotations"]:
             found.setdefault(annotation["category"], path)
+    if faults:
+        raise UserError(first_few(faults, "\n"))
     if is_flat or split is None:  # otherwise a list has chosen the frames
         read = {*labels.values(), *(Path(record["file_name"]) for record in records)}
         there = {*label_folder.iterdir(), *image_folder.iterdir()}
@@ -83,42 +88,46 @@ def _parse(path: Path) -> Element:
     return tree
 
 
-def _record(path: Path, tree: Element, image: Path) -> Record:
+def _record(path: Path, tree: Element, image: Path) -> tuple[Record, list[str]]:
+    """The record, and all in the file that cannot be read."""
     height, width = image_size(image)
     record: Record = {"file_name": str(image), "height": height, "width": width, "annotations": []}
     objects = tree.findall("object")
     limits.BOXES_2D.check(len(objects), path)
-    place = "<size>"
+    faults = []
     try:
         stated = {side: _number(tree, f"size/{side}", missing="0") for side in ("width", "height")}
         if all(stated.values()) and stated != {"width": width, "height": height}:
             check_image({**record, **stated})  # which says why
-        for number, element in enumerate(objects, 1):
-            place = f"object {number}"
-            record["annotations"].append(annotation := _annotation(element))
-            if annotation.get("backwards"):
-                fault = f"{path}, {place}: xmax and ymax must be the far corner (drawn backwards)"
-                record.setdefault("bad_boxes", []).append(fault)
     except ValueError as error:
-        raise UserError(f"{path}, {place}: {error}") from None
-    return record
+        faults.append(f"{path}, <size>: {error}")
+    for number, element in enumerate(objects, 1):
+        place = f"{path}, object {number}"
+        try:
+            add_object(record, *_annotation(element), place)
+        except ValueError as error:
+            faults.append(f"{place}: {error}")
+    return record, faults
 
 
-def _annotation(element: Element) -> dict[str, Any]:
+def _annotation(element: Element) -> tuple[dict[str, Any] | None, str]:
+    """The object, if it has a place in the image; and what is wrong with its box, if anything."""
     name, difficult = _text(element, "name"), _text(element, "difficult")
     if not name:
         raise ValueError("<name> is missing")
     if difficult.lower() not in _FLAGS:
         raise ValueError(f"<difficult> must be 0 or 1, not {difficult!r}")
+    if not any((side.text or "").strip() for side in element.findall("bndbox/*")):
+        return None, "<bndbox> is missing or empty (left out)"
     x1, y1, x2, y2 = (_number(element, f"bndbox/{x}") for x in ("xmin", "ymin", "xmax", "ymax"))
     result: dict[str, Any] = {"category": name, "difficult": _FLAGS[difficult.lower()]}
-    if x2 < x1 or y2 < y1:
-        (x1, x2), (y1, y2), result["backwards"] = sorted((x1, x2)), sorted((y1, y2)), True
+    fault = "xmax and ymax must be the far corner (drawn backwards)" * (x2 < x1 or y2 < y1)
+    (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
     x1, y1 = x1 - 1, y1 - 1  # VOC numbers pixels from 1, and a box includes both of its ends
     if degrees := _number(element, "attributes/attribute[name='rotation']/value", missing="0"):
         x1, y1, width, height = upright_hull([x1, y1, x2 - x1, y2 - y1], degrees)  # of CVAT's
         x2, y2 = x1 + width, y1 + height
-    return {**result, "bbox": [x1, y1, x2, y2], "bbox_mode": BoxMode.XYXY_ABS}
+    return {**result, "bbox": [x1, y1, x2, y2], "bbox_mode": BoxMode.XYXY_ABS}, fault
 
 
 def _text(element: Element, tag: str) -> str:

@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 from dw2d3d.config.values import split_class
 from dw2d3d.data.dataset import Dataset, Record, class_names, named_boxes
 from dw2d3d.errors import UserError
+from dw2d3d.structures.text import plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +41,17 @@ def check_training_sets(datasets: Mapping[str, Dataset], classes: Sequence[str])
             f"DATASETS.CLASSES: the training data has no {', '.join(unknown)}; "
             f"its classes are {', '.join(known)}"
         )
-    labelled = {name for x in datasets.values() for r in x.records for name in _names_in(r)}
+    labelled = {name for dataset in datasets.values() for name in labelled_classes(dataset)}
     if absent := [name for name in classes if name not in labelled]:
         others = ", ".join(sorted(labelled - set(classes))) or "none"
         logger.warning(
             "The training data has no box of %s. Labelled, but not among DATASETS.CLASSES: %s",
             *(", ".join(absent), others),
         )
+
+
+def labelled_classes(dataset: Dataset) -> set[str]:
+    return {name for record in dataset.records for name in _names_in(record)}
 
 
 def _names_in(record: Record) -> list[str]:
@@ -56,13 +61,13 @@ def _names_in(record: Record) -> list[str]:
 
 
 def check_test_sets(datasets: Mapping[str, Dataset], classes: Sequence[str]) -> None:
-    spellings = {name.casefold(): name for name in classes}
+    spellings = {plain_name(name): name for name in classes}
     for name, dataset in datasets.items():
         if dataset.class_ids and dataset.class_ids.keys().isdisjoint(classes):
             raise UserError(f"{name} has none of the model's classes ({', '.join(classes)})")
         others = [other for other in dataset.classes if other not in classes]
         for other in others:
-            own = spellings.get(other.casefold())
+            own = spellings.get(plain_name(other))
             if own and own not in dataset.classes:
                 raise UserError(f"{name} has a class {other!r}, which the model spells {own!r}")
         if others:

@@ -6,6 +6,7 @@ import codecs
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -55,6 +56,13 @@ def _brackets(text: str) -> bytes:
     marks = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = marks.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     return b"".join(marks.split(b'"')[::2])
+
+
+def plain_name(name: str) -> str:
+    """What spellings of one class share, as `Fire_truck` and `fire truck` do."""
+    return re.sub(
+        r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", unicodedata.normalize("NFC", name).casefold()
+    )
 
 
 def parse_numbers(words: Sequence[str], path: Path, line: int) -> list[float]:

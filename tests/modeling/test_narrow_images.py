@@ -18,3 +18,12 @@ def test_bf16_gradients_are_right_on_a_narrow_map(kind, width):
             loss = layer(images).float().square().sum()
         (found,) = torch.autograd.grad(loss, layer.weight)
         assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_a_narrow_map_is_convolved_in_float32():
+    """The fault itself shows only on a CPU with bf16 instructions."""
+    layer = nn.Conv2d(1, 1, 3, 2, 1)
+    use_quick_layers(layer)
+    with torch.autocast("cpu", torch.bfloat16):
+        total = layer(torch.full((1, 1, 1, 1), 1.001)).sum()  # which bf16 would round to 1
+    assert torch.autograd.grad(total, layer.weight)[0].sum().item() == pytest.approx(1.001)

@@ -10,7 +10,7 @@ from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.data.camera_batches import read_pixels
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.image_batches import ImageInputs
+from dw2d3d.data.image_batches import ImageBatches, ImageInputs
 from dw2d3d.errors import UserError
 
 BOX = [10, 10, 30, 20]
@@ -82,6 +82,9 @@ def test_a_turned_box_becomes_its_hull(folder, degrees, hull):
         ("annotations/train.json", "train/images", "images"),
         ("train_annotations.json", "train", "val"),
         ("labels.json", "data", "other"),
+        ("annotations/night_train.json", "images/night/train", "images/train"),
+        ("annotations/night_train.json", "data/train/night", "train"),
+        ("my_set/my_set_train.json", "my_set/train", "my_set/val"),
     ],
 )
 def test_images_come_from_the_folder_that_the_file_names(tmp_path, file, right, wrong):
@@ -106,7 +109,7 @@ def test_a_folder_that_is_in_doubt_must_be_named(tmp_path):
 
 def test_bad_boxes_are_all_counted_and_stop_nothing(folder, problems):
     triangle = [10, 10, 40, 10, 40, 30]
-    objects = [{"bbox": []}, {"bbox": None}, {"bbox": [40, 30, -30, -20]}]
+    objects = [{"bbox": []}, {"bbox": [None] * 4}, {"bbox": [40, 30, -30, -20]}]
     objects += [{"segmentation": triangle}, {"bbox": [], "segmentation": [triangle]}]
     name = write_coco(folder / "x.json", *objects, {"segmentation": {"size": 3}})
     found = annotations(name)
@@ -114,23 +117,36 @@ def test_bad_boxes_are_all_counted_and_stop_nothing(folder, problems):
     message = problems(name)["bad_boxes"]
     assert message.startswith("3 bad") and all(f"annotations[{n}]" in message for n in range(3))
 
-    content = voc_object() + voc_object(corners=(40, 30, 11, 11))
+    content = voc_object() + voc_object(corners=(40, 30, 11, 11)) + voc_object(corners=[""] * 4)
     (folder / "a.xml").write_text(f"<annotation>{content}</annotation>")
     assert [x["bbox"] for x in annotations(f"voc:{folder}")] == [[10, 10, 40, 30]] * 2
-    assert "a.xml, object 2" in problems(f"voc:{folder}")["bad_boxes"]
+    message = problems(f"voc:{folder}")["bad_boxes"]
+    assert message.startswith("2 bad") and "a.xml, object 2" in message
 
 
 def test_broken_entries_are_all_counted(folder):
     with pytest.raises(UserError, match=r"(?s)annotations\[4\].*and 2 more"):
         load_dataset(write_coco(folder / "x.json", *[{"bbox": [1, 2, 3]}] * 7))
+    (folder / "a.xml").write_text(f"<annotation>{voc_object(corners='123x') * 7}</annotation>")
+    with pytest.raises(UserError, match=r"(?s)object 5.*and 2 more"):
+        load_dataset(f"voc:{folder}")
 
 
-def test_two_spellings_are_never_two_classes(folder):
-    names = ("bus", "Bus")
-    with pytest.raises(UserError, match=r"'bus'.*'Bus'"):
+@pytest.mark.parametrize("names", [("bus", "Bus"), ("a_b", "a  b"), ("caf\xe9", "cafe\u0301")])
+def test_two_spellings_are_never_two_classes(folder, names):
+    with pytest.raises(UserError, match="'{}'.*'{}'".format(*names)):
         load_dataset(write_coco(folder / "x.json", {}, {"category_id": 1}, names=names))
     dataset = load_dataset(write_coco(folder / "x.json", {"category_id": 1}, names=names))
-    assert dataset.classes == ["Bus"] and dataset.class_ids["Bus"] == 1
+    assert dataset.classes == [names[1]] and dataset.class_ids[names[1]] == 1
+
+
+def test_images_that_training_leaves_out_are_counted(folder, caplog):
+    (folder / "a.xml").write_text(f"<annotation>{voc_object()}</annotation>")
+    (folder / "b.xml").write_text("<annotation><filename>a.jpg</filename></annotation>")
+    with caplog.at_level("INFO", "dw2d3d"):
+        cfg = load_config("fcos", ["DATASETS.CLASSES", "part"])
+        ImageBatches(cfg, load_dataset(f"voc:{folder}").records)
+    assert "1 of 2 training images" in caplog.text
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
