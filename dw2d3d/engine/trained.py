@@ -16,7 +16,7 @@ from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import set_classes
 from dw2d3d.engine.files import last_checkpoint
 from dw2d3d.engine.saved_config import saved_config
-from dw2d3d.engine.weights import read_weights
+from dw2d3d.engine.weights import read_checkpoint
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector, detector_class
 from dw2d3d.modeling.detector_3d import Detector3D
@@ -37,7 +37,7 @@ def load_trained(
     """
     source = _file_of(source)
     cfg = default_config()
-    checkpoint, known = read_weights(source, cfg), dict(flatten(cfg))
+    checkpoint, known = read_checkpoint(source), dict(flatten(cfg))
     if not (saved := saved_config(checkpoint)):
         raise UserError(
             f"{source} holds weights, but no config and classes. Give a checkpoint that "

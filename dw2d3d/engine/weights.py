@@ -48,6 +48,17 @@ def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
     if source.startswith(HUB_PREFIX):
         _check_torchvision_input(source, cfg)  # before a long download
         return _as_backbone(_from_hub(source.removeprefix(HUB_PREFIX)), source, cfg)
+    checkpoint = read_checkpoint(source)
+    if FORMAT_KEY in checkpoint or not isinstance(checkpoint["model"], dict):
+        return checkpoint
+    if resnet := _torchvision_resnet(checkpoint["model"]):
+        _check_torchvision_input(source, cfg)
+        return _as_backbone(resnet, source, cfg)
+    return {**checkpoint, "input": take_input_settings(checkpoint, source, cfg)}
+
+
+def read_checkpoint(source: str) -> dict[str, Any]:
+    """The same from a path or a URL, with nothing fitted to a config."""
     try:
         path = Path(PathManager.get_local_path(source)).expanduser()
     except OSError as error:
@@ -55,17 +66,13 @@ def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"the weights file {source} is missing")
     loaded = _load(path, source)
-    if isinstance(loaded, dict) and (resnet := _torchvision_resnet(loaded)):
-        _check_torchvision_input(source, cfg)
-        return _as_backbone(resnet, source, cfg)
+    if isinstance(loaded, dict) and _torchvision_resnet(loaded.get("state_dict")):
+        loaded = loaded["state_dict"]  # as ImageNet training scripts save it
     if not isinstance(loaded, dict) or ("state_dict" in loaded and "model" not in loaded):
         raise UserError(f"{source} holds no named weights. {_IMPORT_HINT}")
     if loaded.get(FORMAT_KEY, 0) > FORMAT_VERSION:
         raise UserError(f"{source} is from a newer dw2d3d (format {loaded[FORMAT_KEY]}): upgrade")
-    checkpoint = loaded if "model" in loaded else {"model": loaded}
-    if FORMAT_KEY not in checkpoint and isinstance(checkpoint["model"], dict):
-        checkpoint["input"] = take_input_settings(checkpoint, source, cfg)
-    return checkpoint
+    return loaded if "model" in loaded else {"model": loaded}
 
 
 def _load(path: Path, source: str) -> Any:
@@ -116,10 +123,9 @@ def _from_hub(repository: str) -> dict[str, Any]:
         ) from None
 
 
-def _torchvision_resnet(loaded: dict[str, Any]) -> dict[str, Any]:
+def _torchvision_resnet(weights: Any) -> dict[str, Any]:
     """The weights, if they are a ResNet's under torchvision's names; otherwise empty."""
-    weights = loaded.get("model", loaded.get("state_dict", loaded))
-    if FORMAT_KEY in loaded or not isinstance(weights, dict):
+    if not isinstance(weights, dict):
         return {}
     weights = {str(name).removeprefix("module."): tensor for name, tensor in weights.items()}
     return weights if weights.keys() >= {"conv1.weight", "layer1.0.conv1.weight"} else {}

@@ -29,7 +29,8 @@ def take_input_settings(checkpoint: dict[str, Any], source: str, cfg: CfgNode) -
 
     From April 2020 to February 2021 Detectron2 saved those, so the zoo's RetinaNets hold them.
     """
-    weights, settings = checkpoint["model"], {}
+    weights = checkpoint["model"]
+    settings: dict[str, Any] = {}
     for name in ("pixel_mean", "pixel_std"):
         if name in weights:
             values = torch.as_tensor(weights.pop(name)).flatten().tolist()
@@ -39,7 +40,8 @@ def take_input_settings(checkpoint: dict[str, Any], source: str, cfg: CfgNode) -
             settings["INPUT.FORMAT"] = known["INPUT.FORMAT"]
     if checkpoint.get("__author__") == "torchvision":  # from Detectron2's converting tool
         return _TORCHVISION
-    if checkpoint.get("__author__") not in ("Detectron2 Model Zoo", "Caffe2"):
+    is_zoos = checkpoint.get("__author__") in ("Detectron2 Model Zoo", "Caffe2")
+    if not is_zoos and not (_saw_unscaled_pixels(weights) and min(cfg.MODEL.PIXEL_STD) > 1):
         return settings
     block = _first_block(weights)
     if _is_msras(block):
@@ -47,9 +49,21 @@ def take_input_settings(checkpoint: dict[str, Any], source: str, cfg: CfgNode) -
     if not settings and cfg.INPUT.FORMAT != "BGR" and block.keys() & {"conv3.weight", "2c_w"}:
         raise UserError(
             f"{source} needs INPUT.FORMAT BGR, and the MODEL.PIXEL_MEAN, PIXEL_STD and "
-            "RESNETS.STRIDE_IN_1X1 of its config in Detectron2's zoo"
+            "RESNETS.STRIDE_IN_1X1 of its config in Detectron2"
         )
     return settings
+
+
+def _saw_unscaled_pixels(weights: dict[str, Any]) -> bool:
+    """True of a model that Detectron2 trained by its default config, whose file names no author.
+
+    The stem's batch norm has recorded the input's deviation: about 1 once scaled, or else 60.
+    """
+    stem = {k.partition("stem.conv1.")[2]: v for k, v in weights.items() if isinstance(k, str)}
+    if not stem.keys() >= {"weight", "norm.running_var"}:
+        return False
+    kernel, variance = (torch.as_tensor(stem[k]).float() for k in ("weight", "norm.running_var"))
+    return bool(variance.sum() > 15**2 * kernel.square().sum())
 
 
 def _first_block(weights: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +75,6 @@ def _first_block(weights: dict[str, Any]) -> dict[str, Any]:
 def _is_msras(block: dict[str, Any]) -> bool:
     """Whether it is an ungrouped bottleneck with frozen batch norm, as only R50 and R101 have."""
     middle = block.get("conv2.weight", block.get("2b_w"))
-    has_batch_norm = bool(block.keys() & {"conv3.norm.running_mean", "2c_bn_s"})
+    has_batch_norm = bool(block.keys() & {"conv3.norm.running_mean", "2c_bn_s", "2c_bn_gamma"})
     is_frozen = has_batch_norm and "conv3.norm.num_batches_tracked" not in block
     return is_frozen and middle is not None and middle.shape[0] == middle.shape[1]

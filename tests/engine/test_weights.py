@@ -7,6 +7,7 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
+from dw2d3d import Predictor
 from dw2d3d.config import load_config
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.set_up import load_detector
@@ -70,6 +71,8 @@ def test_a_local_resnet_loads_as_a_backbone(tmp_path, name):
     save(wrapped if name == "wrapped.pth" else weights, tmp_path / name)
     resnet = load(load_config("fcos_dw_small", CPU), tmp_path / name).backbone.bottom_up
     assert torch.equal(resnet.res5[0].shortcut.weight, weights["layer4.0.downsample.0.weight"])
+    with pytest.raises(UserError, match="no config and classes"):
+        Predictor(tmp_path / name)
 
 
 def test_a_deeper_resnet_is_not_cut_to_fit(tmp_path):
@@ -78,19 +81,24 @@ def test_a_deeper_resnet_is_not_cut_to_fit(tmp_path):
         load(load_config("fcos_dw_small", CPU), tmp_path / "x.pth")
 
 
-@pytest.mark.parametrize("with_statistics", [False, True])
-def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, with_statistics):
+@pytest.mark.parametrize("name", ["zoo.pkl", "with_statistics.pkl", "model_final.pth"])
+def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, name):
     slim = "MODEL.RESNETS.WIDTH_PER_GROUP 4 MODEL.RESNETS.RES2_OUT_CHANNELS 16 DATASETS.CLASSES a "
     slim += "MODEL.FPN.OUT_CHANNELS 8 MODEL.RETINANET.NUM_CLASSES 1 MODEL.DEVICE cpu"
+    slim += " DATASETS.TEST []"
     zoo_input = "INPUT.FORMAT BGR MODEL.PIXEL_MEAN 103.53,116.28,123.675 MODEL.PIXEL_STD 1,1,1 "
     zoo_input += "MODEL.RESNETS.STRIDE_IN_1X1 True"
     theirs = build_detector(load_config("retinanet", f"{slim} {zoo_input}".split())).eval()
+    stem = theirs.backbone.bottom_up.stem.conv1
+    stem.norm.running_var[:] = 57**2 * stem.weight.detach().square().sum((1, 2, 3))
     weights = {**theirs.state_dict(), "anchor_generator.cell_anchors.0": torch.zeros(9, 4)}
-    if with_statistics:
+    if name == "with_statistics.pkl":
         weights.update(pixel_mean=theirs.pixel_mean, pixel_std=theirs.pixel_std)
-    arrays = {name: tensor.numpy() for name, tensor in weights.items()}
-    path = tmp_path / "zoo.pkl"
-    path.write_bytes(pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
+    path, arrays = tmp_path / name, {key: tensor.numpy() for key, tensor in weights.items()}
+    if path.suffix == ".pth":  # as Detectron2's own trainer saves it
+        torch.save({"model": weights, "iteration": 9}, path)
+    else:
+        path.write_bytes(pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
 
     cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(path)])
     ours, image = load_detector(cfg), [{"image": torch.rand(3, 64, 64) * 255}]
@@ -105,6 +113,19 @@ def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, with_sta
     Checkpointer(ours, cfg).write(tmp_path / "tuned.pth")
     cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(tmp_path / "tuned.pth")])
     assert load_detector(cfg).pixel_std.tolist() == theirs.pixel_std.tolist()
+
+
+@pytest.mark.parametrize("scale", ["bn_s", "bn_gamma"])
+def test_a_caffe2_backbone_gets_its_input_or_is_refused(tmp_path, scale):
+    def read(groups):
+        shapes = {"2b_w": (4, 4 // groups, 3, 3), "2c_w": (16, 4, 1, 1), f"2c_{scale}": (16,)}
+        blobs = {f"res2_0_branch{key}": torch.ones(x).numpy() for key, x in shapes.items()}
+        (tmp_path / "R.pkl").write_bytes(pickle.dumps(blobs))
+        return read_weights(str(tmp_path / "R.pkl"), load_config("fcos"))["input"]
+
+    assert read(1)["INPUT.FORMAT"] == "BGR" and read(1)["MODEL.RESNETS.STRIDE_IN_1X1"]
+    with pytest.raises(UserError, match=r"needs INPUT\.FORMAT BGR"):
+        read(2)
 
 
 @pytest.mark.parametrize("name", ["weights.pkl", "weights.pth"])
