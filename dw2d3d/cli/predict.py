@@ -65,12 +65,6 @@ def run(args: argparse.Namespace) -> None:
             "learnt only what the camera sees: --calib cuts a scan to that, as evaluation does.",
             file=sys.stderr,
         )
-    if tally.full:
-        print(
-            f"note: {tally.full} frame(s) may hold more objects than "
-            f"TEST.DETECTIONS_PER_IMAGE {predictor.cfg.TEST.DETECTIONS_PER_IMAGE}. Raise it.",
-            file=sys.stderr,
-        )
     if tally.frames:
         print(f"Wrote {tally.detections} detection(s) in {tally.frames} frame(s) to {folder}")
     if tally.failed:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.files import IMAGE_SUFFIXES, UNDECODED_SUFFIXES, note_unread
 from dw2d3d.data.lone_frames import ROOM_SUFFIXES, Parts, scan_suffixes
+from dw2d3d.data.scan_files import frame_name
 from dw2d3d.data.sunrgbd import trainval_form
 from dw2d3d.errors import UserError
 
@@ -47,20 +48,22 @@ class Finder:
     def files_in(self, folder: Path, output: Path | None = None) -> list[Path]:
         """A file for each frame in a folder and those below it, `output` aside.
 
-        Whatever else they hold is named in a note, unless it is a known part of a layout.
+        Whatever else they hold is named in a note, unless it serves a layout's frames.
         """
         suffixes = self.scans if self.reads_scans else IMAGE_SUFFIXES
         if self.sensors and self._layout_of(folder) and not _files(folder, suffixes):
             suffixes = self.scans + IMAGE_SUFFIXES
         files: list[Path] = []
         unread: list[Path] = []
-        waiting, seen = [folder], {folder.resolve(), output and output.resolve()}
+        waiting, seen = [folder], {folder.resolve()}
         while waiting:
             own, others, below = self._look_into(waiting.pop(), suffixes)
             files += own
             unread += others
             for inner in reversed(below):
-                if inner.resolve() not in seen:  # links may form a loop
+                if output and inner.resolve() == output.resolve():
+                    note_unread([inner], "being the --output folder")
+                elif inner.resolve() not in seen:  # links may form a loop
                     seen.add(inner.resolve())
                     waiting.append(inner)
         kind = "point cloud" if self.reads_scans else "image"
@@ -85,7 +88,8 @@ class Finder:
             # A layout's other folders show the same frames again, or objects cut from them.
             splits = {each.parent for each in below}
             entries = [x for parent in {folder, *splits} for x in parent.iterdir()]
-            entries = [x for x in entries if x not in splits and x.name not in _PARTS]
+            parts = {x for x in entries if x.name in _PARTS and not _files(x, suffixes)}
+            entries = [x for x in entries if x not in splits and x not in parts]
         else:
             below = [x for x in entries if x.is_dir() and not x.name.startswith((".", "__MACOSX"))]
         return files, [*{*entries} - {*files, *below}], below
@@ -113,10 +117,11 @@ class Finder:
             kinds = ", ".join(IMAGE_SUFFIXES + self.scans)
             raise UserError(f"{file}: the name of an image or a scan must end in {kinds}")
         scan, image, calibration, columns = given
+        stem = frame_name(file.stem)
         if isinstance(image, Path) and image.is_dir():
-            image = _required(image, file.stem, IMAGE_SUFFIXES)
+            image = _required(image, stem, IMAGE_SUFFIXES)
         if isinstance(calibration, Path) and calibration.is_dir():
-            calibration = _required(calibration, file.stem, [".txt"])
+            calibration = _required(calibration, stem, [".txt"])
         layout = self._layout_of(file.parent) if self.sensors else None
         if layout != self.layout:
             if not layout or calibration is not None:
@@ -124,12 +129,12 @@ class Finder:
             kind = "rooms" if layout == _KITTI else "streets"
             raise UserError(f"{file}: this detector is for {kind}, and has other sensors and axes")
         root = _parent(file.parent)
-        scan = scan or _sibling(root / self.layout.scans[0], file.stem, self.scans)
+        scan = scan or _sibling(root / self.layout.scans[0], stem, self.scans)
         if image is None:
-            image = _sibling(root / self.layout.images[0], file.stem, IMAGE_SUFFIXES)
+            image = _sibling(root / self.layout.images[0], stem, IMAGE_SUFFIXES)
         if calibration is None and (layout == _KITTI or image is not None):
-            calibration = _required(root / "calib", file.stem, [".txt"])
-        return Parts(scan, image, calibration, 4 if layout == _KITTI else self.columns)
+            calibration = _required(root / "calib", stem, [".txt"])
+        return Parts(scan, image, calibration, self.columns)
 
     @staticmethod
     def _layout_of(folder: Path) -> _Folders | None:

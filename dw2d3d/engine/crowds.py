@@ -1,15 +1,16 @@
-"""Raising a 2D detector's limits on detections and candidates, for crowded images."""
+"""Raising a detector's limits on detections and candidates, for crowded frames."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from detectron2.config import CfgNode
 
 from dw2d3d.config.values import get_key, set_key
 from dw2d3d.data.dataset import Dataset
+from dw2d3d.engine.deriving.limits import allow_for_crowded_scans
 from dw2d3d.evaluation.coco import COCO_DETECTIONS, detection_limit
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _PER_DETECTION = {
 
 
 def allow_for_crowds(
-    cfg: CfgNode, datasets: Iterable[Dataset], saved: Mapping[str, Any] | None = None
+    cfg: CfgNode, datasets: Collection[Dataset], saved: Mapping[str, Any] | None = None
 ) -> None:
     """Raise the limits that the user left open. The classes must be settled.
 
@@ -33,6 +34,7 @@ def allow_for_crowds(
     """
     records = [r for dataset in datasets for r in dataset.records if "annotations" in r]
     if not records:  # a 3D detector's
+        allow_for_crowded_scans(cfg, datasets)
         return
     detections = detection_limit(records, cfg.DATASETS.CLASSES)
     for key, factor in _PER_DETECTION.items():

@@ -28,6 +28,8 @@ from dw2d3d.structures.boxes3d import in_input_frame
 
 logger = logging.getLogger(__name__)
 
+CONFIDENT = 0.3  # the score from which a detection is drawn
+
 
 class Predictor:
     """Any of the detectors, from a checkpoint or a run's folder. Call it with one frame.
@@ -106,7 +108,13 @@ class Predictor:
     def detect(self, inputs: Sequence[Record]) -> list[Found]:
         outputs = zip(self.model(inputs), inputs)
         found = (in_input_frame(output["instances"], given) for output, given in outputs)
-        return [Found.of(each, self.classes).at_least(self.score or 0) for each in found]
+        frames = [Found.of(each, self.classes).at_least(self.score or 0) for each in found]
+        key, most = "TEST.DETECTIONS_PER_IMAGE", self.cfg.TEST.DETECTIONS_PER_IMAGE
+        is_full = any((frame.scores >= CONFIDENT).sum() >= most for frame in frames)
+        if is_full and key not in (*self.cfg.DATASETS.KEEP, *self._noted):
+            logger.warning("note: a frame may hold more objects than %s %d. Raise it.", key, most)
+            self._noted.add(key)
+        return frames
 
 
 def _plain(value: Any) -> Any:

@@ -138,7 +138,14 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(fcos, predict, tmp_path, 
     stems = [path.stem for path in sorted(photos.glob("found/*.json"))]
     assert stems == ["a", "b", "converted", "pages"]
     said = capsys.readouterr().err + caplog.text
-    for name in ("phone.HEIC", "converted.heic", "clip.mp4", ".hidden.png", "pages.tif"):
+    for name in (
+        "phone.HEIC",
+        "converted.heic",
+        "clip.mp4",
+        ".hidden.png",
+        "pages.tif",
+        "--output",
+    ):
         assert name in said
     assert ".DS_Store" not in said
 
@@ -149,17 +156,19 @@ def test_a_layout_gives_its_frames_and_names_the_rest(
     (own_streets / "gt_database").mkdir()
     points.tofile(own_streets / "gt_database/car.bin")
     (own_streets / "training/velodyne/000099.e57").touch()
+    shutil.copytree(own_streets / "gt_database", own_streets / "training/velodyne_reduced")
     assert len(listing(predict(pillars, own_streets, *JSON))) == 10
-    assert "gt_database" in caplog.text and "000099.e57" in caplog.text
+    assert all(name in caplog.text for name in ("gt_database", "000099.e57", "velodyne_reduced"))
     assert "label_2" not in caplog.text
 
 
-@pytest.mark.parametrize("name", ["000000.json", "000000.txt", "000000.html"])
+@pytest.mark.parametrize("name", ["000000.json", "000000.txt", "000000.html", "000000_bev.png"])
 def test_overwrite_replaces_results_alone(pillars, streets, predict, name):
     scan = streets / "training/velodyne/000000.bin"
     predict(pillars, scan)
     own = predict(pillars, scan, "--overwrite") / name
-    own.write_text("my notes\n")
+    Image.new("L", (9, 9)).save(own) if own.suffix == ".png" else own.write_text("my notes\n")
+    content = own.read_bytes()
     with pytest.raises(SystemExit, match="is no result"):
         predict(pillars, scan, "--overwrite")
-    assert own.read_text() == "my notes\n"
+    assert own.read_bytes() == content

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from dw2d3d.data.lone_frames import Parts
 from dw2d3d.engine.predicting.inputs import Frame, list_frames
-from dw2d3d.engine.predicting.outputs import DRAWN_SCORE, FRAMES_IN_A_PAGE, Outputs
+from dw2d3d.engine.predicting.outputs import FRAMES_IN_A_PAGE, Outputs
 from dw2d3d.engine.predictor import Predictor
 from dw2d3d.errors import UserError
 from dw2d3d.viz.page import Scene
@@ -23,7 +23,6 @@ class Tally:
     frames: int = 0
     detections: int = 0
     failed: int = 0
-    full: int = 0  # frames whose confident detections reach the limit on their number
     uncropped: int = 0  # scans with no calibration, given to a model that knows a camera's view
 
 
@@ -69,8 +68,6 @@ def _predict_batch(
             scenes.append(outputs.write(frame, record, found))
             tally.frames += 1
             tally.detections += len(found.names)
-            confident = (found.scores >= DRAWN_SCORE).sum()
-            tally.full += int(confident >= predictor.cfg.TEST.DETECTIONS_PER_IMAGE)
             tally.uncropped += knows_one_view and "calibration" not in record
     return [scene for scene in scenes if scene]
 

@@ -9,15 +9,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import Image
+from PIL.PngImagePlugin import PngInfo
 
 from dw2d3d.data.dataset import Record
 from dw2d3d.engine.frames import Found, draw_frame, is_room, points_of, true_objects
 from dw2d3d.engine.predicting.inputs import Frame
-from dw2d3d.engine.predictor import Predictor
+from dw2d3d.engine.predictor import CONFIDENT, Predictor
 from dw2d3d.errors import UserError
 from dw2d3d.viz.page import Scene, scene_of, scenes_page
 
-DRAWN_SCORE = 0.3
 FRAMES_IN_A_PAGE = 50  # which share one copy of Plotly's 5 MB
 
 _ENDINGS = {
@@ -28,8 +29,8 @@ _ENDINGS = {
 }
 _BEGINNINGS = {
     ".json": rb'\{"source": ".*", "names": \[',
-    ".txt": rb"\S+( \S+){15}\r?\n",  # a label has no score
-    ".png": rb"\x89PNG",
+    ".txt": rb"[^\n]+( [-+.\de]+){15}\r?\n",  # a label has no score
+    ".png": rb"(?s)\x89PNG.*tEXtSoftware\0dw2d3d",
     ".html": rb"(?s)<!DOCTYPE html>.*<title>Detections</title>",
 }
 _START = 8192  # bytes
@@ -63,7 +64,9 @@ class Outputs:
             if is_data or path.absolute().parent.name in _OF_DATA_SETS:
                 raise UserError(f"a result would replace the data in {path}: set another --output")
             if not _is_result(path):
-                raise UserError(f"{path} is in the way, and is no result: set another --output")
+                raise UserError(
+                    f"{path} is in the way, and is no result: move it, or set another --output"
+                )
         if not overwrite:
             raise UserError(
                 f"{in_the_way[0]} exists. Add --overwrite to replace it, or set another --output."
@@ -82,17 +85,16 @@ class Outputs:
             kitti_results(*found, record).write(self.folder / f"{frame.name}.txt")
         elif "kitti" in self.named:
             raise UserError(f"{frame.source}: KITTI's format needs a calibration. Give --calib.")
-        drawn = found.at_least(DRAWN_SCORE) if self.predictor.score is None else found
+        drawn = found.at_least(CONFIDENT) if self.predictor.score is None else found
         boxes, names = true_objects(record)
         truth = boxes[np.isin(names, self.predictor.classes)].reshape(-1, found.boxes.shape[1])
         if "png" in self.formats:
             views = draw_frame(record, drawn, truth, self.predictor.cfg.MODEL.POINT_RANGE)
             for view, picture in views.items():
-                # Run-length coding packs a photo as well as the default does, in half the time.
-                picture.save(self.folder / f"{frame.name}_{view}.png", compress_type=zlib.Z_RLE)
+                _save_picture(picture, self.folder / f"{frame.name}_{view}.png")
         if "html" not in self.formats:
             return None
-        bounds = None if is_room(record) else self.predictor.cfg.MODEL.POINT_RANGE
+        bounds = record.get("point_range")
         forward = (0, 1) if is_room(record) else (1, 0)
         return scene_of(frame.name, points_of(record), *drawn, truth, forward, bounds)
 
@@ -100,6 +102,13 @@ class Outputs:
         """Under the name of the first."""
         path = self.folder / f"{scenes[0]['name']}.html"
         path.write_text(scenes_page(scenes), encoding="utf-8")
+
+
+def _save_picture(picture: Image, path: Path) -> None:
+    mark = PngInfo()
+    mark.add_text("Software", "dw2d3d")  # which tells it from a user's picture of that name
+    # Run-length coding packs a photo as well as the default does, in half the time.
+    picture.save(path, compress_type=zlib.Z_RLE, pnginfo=mark, icc_profile=None)
 
 
 def _is_result(path: Path) -> bool:
@@ -117,13 +126,11 @@ def _unfit_formats(predictor: Predictor) -> dict[str, str]:
         return dict.fromkeys(("kitti", "html"), "this is for 3D boxes, and the detector is 2D")
     if "depth" in predictor.sensors:
         return {"kitti": "this is an indoor detector"}
-    if spaced := [name for name in predictor.classes if len(name.split()) != 1]:
-        return {"kitti": f"a class must be one word there, which {spaced[0]!r} is not"}
     return {}
 
 
 def _as_json(frame: Frame, found: Found) -> str:
-    """Numbers have the fewest digits that give their float32 back."""
+    """Numbers have the fewest digits that give their float32 or float64 back."""
     scores, boxes = (x.astype(str).astype(float).tolist() for x in (found.scores, found.boxes))
     content = {"source": str(frame.source), "names": found.names, "scores": scores, "boxes": boxes}
     return json.dumps(content) + "\n"
