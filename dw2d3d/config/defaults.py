@@ -31,6 +31,7 @@ DERIVED_KEYS = (
     "MODEL.VOXELS.SIZE",
     "MODEL.VOXELS.MAX_VOXELS_TRAIN",
     "MODEL.ANCHOR_HEAD.TOPK_CANDIDATES_TEST",
+    "MODEL.ANCHOR_HEAD.NMS_THRESH_TEST",
     "MODEL.PARTA2.PRE_NMS_TOPK_TEST",
     "MODEL.PARTA2.POST_NMS_TOPK_TEST",
     "MODEL.RETINANET.TOPK_CANDIDATES_TEST",
@@ -183,4 +184,4 @@ def add_dw_config(cfg: CfgNode) -> None:
     for key, value in PER_CLASS_KEYS.items():
         root, group, name = key.split(".")
         cfg[root][group][name] = value
-    expect_weighting(cfg)
+    expect_weighting()

@@ -15,6 +15,7 @@ from dw2d3d.data.fixed_point_resize import fixed_point_resize
 from dw2d3d.data.image_files import read_image
 from dw2d3d.data.moves import move_projection
 from dw2d3d.data.order import seed_for
+from dw2d3d.data.origin import local_records, projection_about
 from dw2d3d.data.scan_inputs import ScanInputs
 from dw2d3d.data.scene_batches import SceneBatches
 from dw2d3d.errors import blaming_config
@@ -32,8 +33,9 @@ class CameraInputs(ScanInputs):
         self.resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
 
     def __getitem__(self, index: int) -> Record:
-        view = _view(self.cfg, self.records[index], self.resize, mirrored=False)
-        return {**super().__getitem__(index), **view}
+        given = super().__getitem__(index)
+        record = {**self.records[index], "origin": given["origin"]}
+        return {**given, **_view(self.cfg, record, self.resize, mirrored=False)}
 
 
 class CameraDraws(NamedTuple):
@@ -45,7 +47,7 @@ class CameraBatches:
     """`SceneBatches`, with each frame's image at a random size, and mirrored if the scene is."""
 
     def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
-        self.cfg, self.settings, self.records = cfg, cfg.INPUT, records
+        self.cfg, self.settings, self.records = cfg, cfg.INPUT, local_records(cfg, records)
         with blaming_config("image input"):
             self._resize(self.settings.MAX_SIZE_TRAIN)
         self.scenes = SceneBatches(cfg, records)
@@ -89,6 +91,6 @@ def _view(cfg: CfgNode, record: Record, resize: ResizeShortestEdge, mirrored: bo
     to_new = np.diag([width / original.shape[1], height / original.shape[0], 1])
     if mirrored:
         image, to_new[0] = image[:, ::-1], (-to_new[0, 0], 0, width)
-    projection = to_new @ record["calibration"].lidar_to_image
+    projection = to_new @ projection_about(record["calibration"].lidar_to_image, record["origin"])
     pixels = torch.from_numpy(image.copy()).permute(2, 0, 1)
     return {"image": pixels, "projection": torch.from_numpy(projection)}

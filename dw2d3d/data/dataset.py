@@ -7,6 +7,7 @@ import numpy as np
 
 from dw2d3d.errors import UserError
 from dw2d3d.structures.kitti_objects import DONT_CARE
+from dw2d3d.structures.text import plain_name
 
 Record = dict[str, Any]
 
@@ -48,7 +49,7 @@ def class_names(sources: Mapping[str, object]) -> list[str]:
     """The sorted keys of a mapping from each class to a file that names it."""
     spellings: dict[str, str] = {}
     for name, source in sources.items():
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        if (other := spellings.setdefault(plain_name(name), name)) != name:
             raise UserError(
                 f"{source} has a class {name!r}, which {sources[other]} spells {other!r}. "
                 "Use one spelling."

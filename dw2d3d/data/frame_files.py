@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from dw2d3d.data.files import note_unread
@@ -30,3 +30,10 @@ def note_stray_labels(labels: Mapping[str, Path], frames: Collection[str], kind:
     """`frames` are those that have a file in the folder `kind`."""
     strays = (labels[frame] for frame in labels.keys() - frames)
     note_unread(strays, f"as {kind}/ has no file of that name")
+
+
+def note_unlisted(files: Mapping[str, Path], splits: Iterable[Path], digits: int = 0) -> None:
+    """Name the files of frames that no split file has, once its names are padded to `digits`."""
+    texts = (split.read_text("utf-8-sig", "replace") for split in splits)
+    listed = {frame_name(x.strip()).zfill(digits) for text in texts for x in text.splitlines()}
+    note_unread((files[frame] for frame in files.keys() - listed), "being in no split")

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 KEY = "INPUT.LIDAR.INTENSITY_MAX"
 UNIT, BYTE = 1, 255  # the tops of the two usual scales
 ABOVE_UNIT = 1.5
-BYTE_SHARE = 0.25  # of a scan's points; on the unit scale, a rare outlier alone is above it
+BYTE_SHARE = 0.25  # of the intensities that are not 0; on the unit scale, only glints are above it
 
 
 class IntensityScale(NamedTuple):
     top: float = UNIT  # the intensity that becomes 1; with 0, intensities are ignored
-    adapts: bool = False  # whether a scan that is plainly on the other usual scale is read so
+    adapts: bool = False  # whether each scan is read on the usual scale that it has
 
     @classmethod
     def of(cls, cfg: CfgNode) -> IntensityScale:
@@ -28,8 +28,7 @@ class IntensityScale(NamedTuple):
         """The top of the scale of these (N, 4) points."""
         if not self.adapts or not scan[:, 3].any():
             return self.top
-        share = np.mean(scan[:, 3] > ABOVE_UNIT)
-        return BYTE if share > BYTE_SHARE else self.top if share else UNIT
+        return BYTE if is_in_bytes(scan) else UNIT
 
     def apply(self, scan: np.ndarray) -> np.ndarray:
         """(N, 4) float32."""
@@ -41,6 +40,10 @@ class IntensityScale(NamedTuple):
         """Whether the scan can be from a sensor with this scale."""
         top = self.top_for(scan)
         return not top or top / 50 < top_intensity(scan) < top * 8
+
+
+def is_in_bytes(scan: np.ndarray) -> bool:
+    return bool((scan[:, 3] > ABOVE_UNIT).sum() > BYTE_SHARE * np.count_nonzero(scan[:, 3]))
 
 
 def top_intensity(scan: np.ndarray) -> float:

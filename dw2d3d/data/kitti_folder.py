@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from dw2d3d.data.files import IMAGE_SUFFIXES, Layout
-from dw2d3d.data.frame_files import frame_files, note_stray_labels
+from dw2d3d.data.frame_files import frame_files, note_stray_labels, note_unlisted
 from dw2d3d.data.scan_files import SUFFIXES, frame_name
 from dw2d3d.errors import NEEDS_IMAGES, MissingData
 from dw2d3d.structures.kitti_splits import STANDARD_SPLITS
@@ -20,7 +20,8 @@ _LAYOUT = Layout("""kitti/
   training/label_2/000000.txt
   training/calib/000000.txt      for 3D detectors
   training/velodyne/000000.bin   for those that read the LiDAR
-  training/image_2/000000.png    for those that read the camera, and for 2D detectors""")
+  training/image_2/000000.png    for those that read the camera, and for 2D detectors
+  testing/...                    the same, with no labels, for the split `test`""")
 _SUFFIXES = {"velodyne": SUFFIXES, "image_2": IMAGE_SUFFIXES}  # the other folders hold text
 
 
@@ -37,6 +38,8 @@ class KittiFolder:
         _LAYOUT.existing(self.folder(sensor), NEEDS_IMAGES * (sensor == "image_2"))
         if split is not None:
             self.frames = self._frames_of(split, sensor)
+            if self.labelled and (lists := list(root.glob("ImageSets/*.txt"))):
+                note_unlisted({**self.files("label_2"), **self.files(sensor)}, lists)
             return
         self.frames = list(self.files(sensor))
         note_stray_labels(self.files("label_2"), self.frames, sensor)
@@ -69,6 +72,8 @@ class KittiFolder:
         present = self.files(sensor).keys() | self.files("label_2" if self.labelled else "calib")
         if not self.labelled or (split == "trainval" and not own):
             return sorted(present)
+        if split == "test":
+            raise MissingData(self.root / "testing", _LAYOUT.text)
         standard = {name: set(read_split(path)) for name, path in STANDARD_SPLITS.items()}
         if own or split not in standard or present.difference(*standard.values()):
             raise MissingData(lists[split], _LAYOUT.text)

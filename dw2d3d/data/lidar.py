@@ -8,8 +8,8 @@ import numpy as np
 
 from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.dataset import Dataset, Record, class_names
-from dw2d3d.data.files import Layout
-from dw2d3d.data.frame_files import frame_files, note_stray_labels
+from dw2d3d.data.files import Layout, note_unread
+from dw2d3d.data.frame_files import frame_files, note_stray_labels, note_unlisted
 from dw2d3d.data.scan_files import SUFFIXES, count_points, frame_name
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import limits
@@ -34,8 +34,12 @@ def read_lidar(root: Path, split: str | None, columns: int = 0) -> Dataset:
     if split is not None:
         listed = read_split(_LAYOUT.existing(root / "ImageSets" / f"{split}.txt"), scans)
         frames = list(dict.fromkeys(map(frame_name, listed)))
+        note_unlisted(scans, root.glob("ImageSets/*.txt"))
     columns = count_columns(list(scans.values()), columns)
     labelled = not labels.keys().isdisjoint(frames)
+    if not labels:  # They may be in a folder of another name.
+        others = {*root.glob("[!.]*")} - {root / x for x in ("points", "labels", "ImageSets")}
+        note_unread(others, f"though {root / 'labels'} holds no labels")
     records, found = [], dict[str, Path]()
     for frame in frames:
         if frame not in scans:

@@ -64,6 +64,11 @@ def about(rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.c_[rows[:, :3] - origin, rows[:, 3:]] if origin.any() else rows
 
 
+def projection_about(projection: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """The (3, 4) projection that takes points about a (3,) origin to the same pixels."""
+    return np.c_[projection[:, :3], projection @ np.r_[origin, 1]]
+
+
 def local_records(cfg: CfgNode, records: list[Record]) -> list[Record]:
     """Training records, each with its "origin", and its "boxes" about that."""
     lidar = cfg.INPUT.LIDAR
@@ -78,7 +83,7 @@ def local_records(cfg: CfgNode, records: list[Record]) -> list[Record]:
 
 def is_rounded(scan: np.ndarray) -> bool:
     """Whether its file holds coordinates in a type that moves them by centimetres."""
-    return np.spacing(np.abs(scan_centre(scan)).max().astype(scan.dtype)) > 0.02
+    return bool(np.spacing(np.abs(scan_centre(scan)).max().astype(scan.dtype)) > 0.02)
 
 
 def _is_elsewhere(scan: np.ndarray, shift: np.ndarray, bounds: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dw2d3d.errors import UserError
+from dw2d3d.structures import limits
 
 _DATA_LINE = re.compile(rb"^[ \t]*DATA[ \t]+(\w+)[ \t]*(?:\r?\n|\r|\Z)", re.MULTILINE | re.I)
 
@@ -33,6 +34,7 @@ def read_pcd(path: Path, content: bytes) -> dict[str, Any]:
     for key, row in rows.items():
         if len(row) != len(names):
             raise UserError(f"{path}: its header has {len(names)} FIELDS, but {len(row)} of {key}")
+    limits.POINT_FIELDS.check(sum(abs(int(count)) for count in rows["COUNT"]), path)
     if entries["DATA"] == ["ascii"]:  # text may have more digits than its type
         rows.update(SIZE=["8"] * len(names), TYPE=["F"] * len(names))
     rows["FIELDS"] = [f"f{number}" for number in range(len(names))]  # padding repeats its name
@@ -40,7 +42,7 @@ def read_pcd(path: Path, content: bytes) -> dict[str, Any]:
     lines = [f"{key} {' '.join(row[number] for number in present)}" for key, row in rows.items()]
     count = count_pcd_points(path, content)
     lines += [f"WIDTH {count}", f"POINTS {count}", f"DATA {entries['DATA'][0]}", ""]
-    file = io.BufferedReader(io.BytesIO("\n".join(lines).encode() + content[start:]))
+    file: Any = io.BytesIO("\n".join(lines).encode() + content[start:])
     table = PointCloud.from_fileobj(file).pc_data
     fields = zip(names, rows["FIELDS"], rows["COUNT"])
     return {name: table[field] for name, field, count in fields if int(count) == 1}

@@ -14,7 +14,7 @@ from dw2d3d.data.cloud_store import CloudStore
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.moves import draw_moves, move_boxes, move_points, move_projection
 from dw2d3d.data.order import Shuffled, seed_for
-from dw2d3d.data.origin import about, room_origin
+from dw2d3d.data.origin import about, projection_about, room_origin
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Cameras
@@ -35,9 +35,9 @@ class RoomInputs:
 
     def __getitem__(self, index: int) -> Record:
         record = self.records[index]
-        view = _view(record, self.colours) if self.colours else {}
         cloud = read_cloud(record)
-        origin = np.zeros(3) if view else room_origin(cloud)  # a projection is about its camera
+        origin = room_origin(cloud)
+        view = _view({**record, "origin": origin}, self.colours) if self.colours else {}
         points = torch.tensor(about(cloud, origin), dtype=torch.float32)
         return {"image_id": record["image_id"], "points": points, "origin": origin, **view}
 
@@ -46,7 +46,8 @@ class RoomBatches:
     """Maps a range of positions in the run's endless sequence of frames to their `Rooms`."""
 
     def __init__(self, cfg: CfgNode, records: list[Record], colours: str | None) -> None:
-        self.records, self.colours = records, colours
+        self.records = records = list(map(_about_its_objects, records))
+        self.colours = colours
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
         self.count = cfg.MODEL.POINTNET.POINTS
         # Every batch has the shape of the largest frame, so that one compiled step serves all.
@@ -55,7 +56,8 @@ class RoomBatches:
         self.ids = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}
         self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
         self.most = max(self.count, _STORED_POINTS)
-        self.store = CloudStore(records, self._to_store, 3, ("rooms", self.most))
+        version = "rooms", self.most, [record["origin"].tolist() for record in records]
+        self.store = CloudStore(records, self._to_store, 3, version)
 
     def __getitem__(self, positions: range) -> Rooms:
         frames = self.frames.take(positions.start, len(positions)).tolist()
@@ -90,10 +92,19 @@ class RoomBatches:
         return boxes, labels
 
     def _to_store(self, record: Record) -> list[np.ndarray]:
-        cloud = torch.tensor(read_cloud(record))
+        points = read_cloud(record)
+        origin = record["origin"] if len(record["boxes"]) else room_origin(points)
+        cloud = torch.tensor(about(points, origin), dtype=torch.float32)
         return [sample_points(cloud, min(len(cloud), self.most), seed=0).numpy()]
+
+
+def _about_its_objects(record: Record) -> Record:
+    """Any place in the room will do for training, and this one needs no cloud to be read."""
+    origin = room_origin(record["boxes"])
+    return {**record, "origin": origin, "boxes": about(record["boxes"], origin)}
 
 
 def _view(record: Record, colours: str) -> Record:
     image = torch.from_numpy(read_pixels(record, colours).copy()).permute(2, 0, 1)
-    return {"image": image, "projection": torch.tensor(record["projection"], dtype=torch.float64)}
+    projection = projection_about(record["projection"], record["origin"])
+    return {"image": image, "projection": torch.from_numpy(projection)}

@@ -25,7 +25,7 @@ class ScanInputs:
     def __getitem__(self, index: int) -> Record:
         record = self.records[index]
         if "scan_file" not in record and "points" not in record:
-            return {"image_id": record["image_id"]}
+            return {"image_id": record["image_id"], "origin": np.array(self.cfg.INPUT.LIDAR.ORIGIN)}
         scan = read_scan(record)
         origin = origin_of(scan, self.cfg)
         points = IntensityScale.of(self.cfg).apply(about(scan, origin))

@@ -50,6 +50,9 @@ def read_submission(
     if unused := sorted(result_files.keys() - frames):
         reason = f"not in {split}" if split else "with no label file"
         notes.append(f"skipped {len(unused)} result file(s) {reason}, such as {unused[0]}.txt")
+    for folder, files in ((label_folder, label_files), (result_folder, result_files)):
+        if others := sorted({*folder.glob("[!.]*")} - {*files.values()}):
+            notes.append(f"skipped {len(others)} file(s) that are no .txt, such as {others[0]}")
     return Submission(labels, results, notes)
 
 

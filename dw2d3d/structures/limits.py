@@ -19,6 +19,7 @@ class Limit(NamedTuple):
 
 
 POINTS = Limit(10_000_000, "points")  # in a scan; KITTI's have 0.12 million
+POINT_FIELDS = Limit(10_000, "numbers to a point")  # in a .pcd, whose descriptors have hundreds
 BOXES_3D = Limit(2_000, "boxes")  # in a frame
 BOXES_2D = Limit(20_000, "boxes")  # in an image
 PIXELS = Limit(100_000_000, "pixels")

@@ -11,6 +11,8 @@ from dw2d3d.data.kitti import read_scan
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import box_corners
 
+UNSCALED = ["INPUT.LIDAR.INTENSITY_MAX", "1"]  # for the codes of `painted_streets`
+
 
 def pixels(cameras, points):
     projected = cameras.project(points)
@@ -39,7 +41,7 @@ def assert_points_see_their_own_colour(image, places, codes):
 
 
 def test_training_points_fall_on_their_own_pixels(painted_streets):
-    domain = domain_of(load_config("mvxnet", ["INPUT.LIDAR.SHIFT_STD", "2"]))
+    domain = domain_of(load_config("mvxnet", [*UNSCALED, "INPUT.LIDAR.SHIFT_STD", "2"]))
     batch = domain.training_batches(domain.load(painted_streets).records)[range(8)]
     scenes = domain.scenes(batch)[0]
     cameras, moves = scenes.cameras, batch.draws.moves
@@ -67,7 +69,7 @@ def test_the_fixed_point_resize_gives_what_opencv_4_11_does():
 
 @pytest.mark.parametrize("quirks", ["False", "True"])
 def test_test_points_fall_on_their_own_pixels(painted_streets, quirks):
-    domain = domain_of(load_config("mvxnet", ["MODEL.MMDET3D_QUIRKS", quirks]))
+    domain = domain_of(load_config("mvxnet", [*UNSCALED, "MODEL.MMDET3D_QUIRKS", quirks]))
     frame = domain.test_inputs(domain.load(painted_streets).records)[0]
     assert frame["image"].shape == (3, 384, 1273)
     projected = frame["points"][:, :3].double() @ frame["projection"][:, :3].T

@@ -12,7 +12,9 @@ import torch
 
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
+from dw2d3d.data.dataset import Dataset
 from dw2d3d.engine.checkpoint import Checkpointer
+from dw2d3d.engine.crowds import allow_for_crowds
 from dw2d3d.engine.importing.convert import _with_classes
 from dw2d3d.engine.set_up import load_detector
 from dw2d3d.engine.weights import read_weights
@@ -124,9 +126,15 @@ def test_renamed_classes_keep_the_zoos_anchors_where_the_file_has_no_config():
     assert [sizes[name][0] for name in ("ped", "bike", "car")] == [0.8, 1.76, 3.9]
 
 
-def test_the_printed_commands_score_and_fine_tune(convert, capsys, streets, tmp_path, monkeypatch):
+def test_the_printed_commands_score_and_fine_tune(
+    convert, capsys, own_streets, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    data = ["DATASETS.TRAIN", f"kitti:{streets}:train", "DATASETS.TEST", f"kitti:{streets}:val"]
+    for number, scan in enumerate(own_streets.glob("training/velodyne/*.bin")):
+        with scan.open("ab") as file:  # the twin's range ends before the scans begin
+            file.write(torch.tensor([4, number / 10, 0, 0.5]).numpy().tobytes())
+    name = f"kitti:{own_streets}"
+    data = ["DATASETS.TRAIN", f"{name}:train", "DATASETS.TEST", f"{name}:val"]
     quick = [*CPU, "SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2]
     convert(saved(Twin("pointpillars"), "pointpillars"), *data, *quick)
     commands = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
@@ -134,6 +142,15 @@ def test_the_printed_commands_score_and_fine_tune(convert, capsys, streets, tmp_
         main(shlex.split(command)[1:])
     assert (tmp_path / "output/ours_eval/results.json").exists()
     assert "MMDET3D_QUIRKS: true" in torch.load("output/ours/model_final.pth")["config"]
+
+
+def test_a_crowd_raises_an_imported_models_limit_unless_the_user_set_it(convert, caplog):
+    crowd = Dataset([{"names": np.array(["Car"] * 90), "boxes": np.ones((90, 7))}], ["Car"], {})
+    for own, limit in (([], 180), (["TEST.DETECTIONS_PER_IMAGE", 7], 7)):
+        cfg = load_config(convert(saved(Twin("pointpillars"), "pointpillars"), "--overwrite", *own))
+        allow_for_crowds(cfg, [crowd])
+        assert limit == cfg.TEST.DETECTIONS_PER_IMAGE and "MODEL.POINT_RANGE" in cfg.DATASETS.KEEP
+    assert "is 7, but a frame has 90 objects" in caplog.text
 
 
 def test_fine_tuning_keeps_each_shared_class_and_names_what_changed(convert, caplog):

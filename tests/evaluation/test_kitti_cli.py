@@ -56,6 +56,17 @@ def test_results_may_lie_in_the_devkits_data_folder():
     assert evaluate()["Car/3d/easy/APall"] == 50
 
 
+def test_a_label_under_another_suffix_is_named(capsys):
+    write("labels/000003.txt.bak", CAR)
+    assert evaluate()["Car/easy/objects"] == 2
+    assert "000003.txt.bak" in capsys.readouterr().err
+
+
+def test_the_standard_split_needs_no_file():
+    with pytest.raises(SystemExit, match="no file for 3767 of 3769 frames"):
+        evaluate("--split", "val")
+
+
 def test_hidden_files_are_no_frames():
     for folder in "labels", "results":
         Path(folder, "._000001.txt").write_bytes(b"\0\5\26\7\xff")

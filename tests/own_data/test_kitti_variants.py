@@ -8,8 +8,10 @@ import pytest
 from dw2d3d import Predictor
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.kitti import read_scan
+from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Calibration, KittiObjects
+from tests.own_data.test_deriving import derived
 
 P2 = "P2: 1500 0 960 0 0 1500 620 0 0 0 1 0\n"
 R0, TR = "R0_rect: 1 0 0 0 1 0 0 0 1\n", "Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0\n"
@@ -146,3 +148,24 @@ def test_intensities_of_a_byte_give_the_same_detections(train_net, streets, own_
         )
         np.testing.assert_allclose(bytes_["points"], units["points"], atol=1e-6)
         assert 0.2 < units["points"][:, 3].max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("intensities", "top"),
+    [
+        ([0] * 9 + [200], 255),  # most surfaces return nothing
+        ([0.2] * 9 + [30], 30),  # a scale of 0 to 1, but for glints
+        ([1, 2, 3], 3),
+        ([900, 65535], 66000),
+    ],
+)
+def test_one_sensor_is_read_on_one_scale(own_streets, intensities, top):
+    for number, file in enumerate(sorted(own_streets.glob("training/velodyne/*"))):
+        scan = np.fromfile(file, "f4").reshape(-1, 4)
+        scan[:, 3] = np.resize(intensities[:-1] if number % 2 else intensities, len(scan))
+        scan.tofile(file)
+    cfg = derived("pointpillars", f"kitti:{own_streets}")
+    records = load_dataset(f"kitti:{own_streets}", ["lidar"]).records
+    for record, given in zip(records, domain_of(cfg).test_inputs(records)):
+        highest = read_scan(record)[:, 3].max()
+        assert given["points"][:, 3].max() == pytest.approx(highest / top)

@@ -1,15 +1,19 @@
 """Scans in city or UTM coordinates."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
+from scipy.io import loadmat, savemat
 
 from dw2d3d import Predictor
 from dw2d3d.data.scene_batches import SceneBatches
+from dw2d3d.data.sunrgbd.labels import Labels
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
+from dw2d3d.structures import Calibration
 from tests.own_data.test_deriving import derived, results
 
 UTM = np.array([500_000.0, 5_400_000, 310])
@@ -40,6 +44,17 @@ def test_a_drive_is_learnt_and_its_boxes_come_back_in_place(train_net, lidar_fol
     np.testing.assert_allclose(found.boxes[:, :3] - UTM, at_origin.boxes[:, :3], rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("offset", [(0, 0, 28), (20, 35, 0), (-2500, 900, -12)])
+def test_a_near_origin_trains_as_a_far_one(lidar_folder, offset):
+    batches = []
+    for each in (UTM, np.array(offset)):
+        name = f"lidar:{lidar_folder(moved(lambda _, each=each: each))}"
+        domain = domain_of(derived("pointpillars_dw_small", name))
+        scenes = domain.scenes(domain.training_batches(domain.load(name).records)[range(1)])[0]
+        batches.append(scenes.boxes[scenes.labels >= 0])
+    np.testing.assert_allclose(*batches, atol=1e-3)
+
+
 def test_a_range_on_the_map_trains_as_it_does_at_the_origin(lidar_folder):
     batches = []
     for offset in (0 * UTM, UTM):
@@ -66,3 +81,47 @@ def test_a_model_of_the_sensors_frame_takes_a_scan_on_the_map(train_net, lidar_f
     assert len(centres) > 100 and np.abs(centres - UTM).max() < 60
     with pytest.raises(UserError, match="no point is within"):
         Predictor(run, {"INPUT.LIDAR.SCAN_CENTRE": ""})(scan + np.r_[UTM, 0])
+
+
+def test_a_camera_sees_the_same_points_on_the_map(streets, own_streets):
+    for file in own_streets.glob("training/velodyne/*.bin"):
+        np.save(file.with_suffix(".npy"), np.fromfile(file, "f4").reshape(-1, 4) + np.r_[UTM, 0])
+        file.unlink()
+    for file in own_streets.glob("training/calib/*.txt"):
+        camera = Calibration.read(file)
+        to_camera = np.c_[camera.lidar_to_camera[:, :3], camera.to_camera(-UTM)]
+        Calibration(to_camera, camera.projection).write(file)
+    pixels = []
+    for name in (f"kitti:{streets}", f"kitti:{own_streets}"):
+        domain = domain_of(derived("mvxnet_dw_small", name, "INPUT.LIDAR.FLIP_PROBABILITY 0"))
+        records = domain.load(name).records
+        given = domain.test_inputs(records)[0]
+        scenes = domain.scenes(domain.training_batches(records)[range(1)])[0]
+        for point, projection in [
+            (given["points"][0], given["projection"]),
+            (scenes.boxes[0, 0], scenes.cameras.projections[0]),
+        ]:
+            assert point[:3].abs().max() < 100
+            u, v, depth = projection.numpy() @ np.r_[point[:3], 1]
+            pixels.append((u / depth, v / depth))
+    np.testing.assert_allclose(pixels[2:], pixels[:2], atol=0.05)
+
+
+def test_rooms_on_the_map_train_and_predict_as_at_the_origin(train_net, rooms, tmp_path):
+    far = shutil.copytree(rooms, tmp_path / "far")
+    for file in far.rglob("depth/*.mat"):
+        savemat(file, {"instance": loadmat(file)["instance"][:, :3] + UTM})
+    for file in far.rglob("label/*.txt"):
+        labels = Labels.read(file)
+        labels._replace(boxes=labels.boxes + np.r_[UTM, 0, 0, 0, 0]).write(file)
+    still = [x for key in ("MAX_TURN", "MAX_SCALING") for x in (f"INPUT.LIDAR.{key}", 0)]
+    predictor = Predictor(train_net("votenet_dw", *still, data=far), score=0)
+    predictor.cfg.SEED, offsets, found = 0, [], []
+    for folder in (rooms, far):
+        records = predictor.domain.load(f"sunrgbd:{folder}").records
+        batch = predictor.domain.training_batches(records)[range(1)]
+        offsets.append(batch.points[0] - batch.boxes[0, 0, :3])
+        found.append(predictor(records[0]["scan_file"]).boxes)
+    np.testing.assert_allclose(*offsets, atol=1e-4)
+    assert len(found[0]) > 10
+    np.testing.assert_allclose(found[1][0, :3] - UTM, found[0][0, :3], rtol=0, atol=1e-3)

@@ -1,5 +1,7 @@
 """Scans as sensors and tools write them, and files that belong to no frame."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,13 @@ def test_pcd_headers(folder, header, body):
     np.testing.assert_array_equal(read_scan(load(folder)[0]), POINTS)
 
 
+def test_a_pcd_with_too_many_fields_is_refused(folder):
+    header = "FIELDS x y z intensity\nCOUNT 1 1 1 99999\nPOINTS 2\nDATA binary\n"
+    (folder / "points/a.pcd").write_bytes(header.encode() + POINTS.tobytes())
+    with pytest.raises(UserError, match="the limit of 10,000"):
+        read_scan(load(folder)[0])
+
+
 def test_a_compressed_pcd(folder):
     from pypcd4 import Encoding, PointCloud
 
@@ -94,3 +103,33 @@ def test_files_of_no_frame_are_named(folder, caplog):
     (folder / "points/more").mkdir()
     assert len(load(folder)) == 1
     assert all(name in caplog.text for name in ("a.txt", "c.e57", "more"))
+
+
+def test_labels_in_a_folder_of_another_name_are_named(folder, caplog):
+    POINTS.tofile(folder / "points/a.bin")
+    (folder / "labels").rename(folder / "label")
+    assert "boxes" not in load(folder)[0]
+    assert f"holds no labels: {folder / 'label'}" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["lidar", "kitti", "sunrgbd"])
+def test_a_frame_that_no_split_lists_is_named(
+    form, lidar_folder, own_streets, rooms, tmp_path, caplog
+):
+    root = {"lidar": lidar_folder(), "kitti": own_streets}.get(form)
+    root = root or shutil.copytree(rooms, tmp_path / "rooms")
+    sensors = ["depth" if form == "sunrgbd" else "lidar"]
+    last = load_dataset(f"{form}:{root}:val", sensors).records[-1]["scan_file"]
+    assert "not read" not in caplog.text
+    for split in root.rglob("*val*.txt"):
+        split.write_text("\n".join(split.read_text().split()[:-1]))
+    load_dataset(f"{form}:{root}:train", sensors)
+    assert f"being in no split: {last}\n" in caplog.text
+
+
+def test_boxes_with_no_cloud_are_named_in_votenets_form(tmp_path, caplog):
+    np.savez(tmp_path / "a_pc.npz", pc=POINTS[:, :3])
+    for name in "ab":
+        np.save(tmp_path / f"{name}_bbox.npy", np.zeros((0, 8)))
+    assert len(load_dataset(f"sunrgbd:{tmp_path}", ["depth"]).records) == 1
+    assert "b_bbox.npy" in caplog.text and "a_bbox.npy" not in caplog.text

@@ -10,6 +10,7 @@ from detectron2.structures import BoxMode
 
 from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.files import blaming
+from dw2d3d.data.origin import FARTHEST_ROOM
 from dw2d3d.data.sunrgbd import trainval_form, votenet_form
 from dw2d3d.data.sunrgbd.labels import CLASSES, Labels
 from dw2d3d.data.sunrgbd.layout import LAYOUT
@@ -17,7 +18,6 @@ from dw2d3d.errors import NEEDS_IMAGES, MissingData, UserError
 from dw2d3d.structures import limits
 
 _WIDEST_POINT = 6 * 8  # bytes
-_FARTHEST = 10_000  # metres, where float32 rounds by a millimetre
 
 
 def read_sunrgbd_scenes(
@@ -40,12 +40,6 @@ def read_sunrgbd_scenes(
         records = votenet_form.scene_records(folders, split, version)
     else:
         records = trainval_form.scene_records(_trainval_folder(root), split, version, camera)
-    for record in records:
-        if np.abs(record["boxes"][:, :3]).max(initial=0) > _FARTHEST:
-            raise UserError(
-                f"{record['scan_file']}: its boxes are kilometres from the origin. SUN RGB-D's "
-                "layout is in metres about the camera; the lidar: format takes map coordinates."
-            )
     return _dataset(records, {name for record in records for name in record["names"].tolist()})
 
 
@@ -67,7 +61,7 @@ def read_sunrgbd_images(root: Path, split: str | None, version: int | None = Non
 
 
 def read_cloud(record: Record) -> np.ndarray:
-    """A record's (N, 3) finite upright points."""
+    """A record's (N, 3) finite upright points: float32, or float64 for map coordinates."""
     if "cloud" in record:
         return record["cloud"]
     from scipy.io import loadmat, whosmat  # slow to import, and most runs read no MATLAB file
@@ -84,7 +78,9 @@ def read_cloud(record: Record) -> np.ndarray:
         if points.ndim != 2 or points.shape[1] not in (3, 6):
             raise UserError(f"{path}: expected points of shape (N, 6), found {points.shape}")
         limits.POINTS.check(len(points), path)
-        points = np.ascontiguousarray(points[:, :3], dtype=np.float32)
+        points = points[:, :3]
+        is_on_map = points.dtype == np.float64 and (np.abs(points) > FARTHEST_ROOM).any()
+        points = np.ascontiguousarray(points, np.float64 if is_on_map else np.float32)
     return points[np.isfinite(points).all(1)]
 
 

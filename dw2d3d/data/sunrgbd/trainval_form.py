@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.files import image_size
-from dw2d3d.data.frame_files import frame_files, note_stray_labels
+from dw2d3d.data.frame_files import frame_files, note_stray_labels, note_unlisted
 from dw2d3d.data.sunrgbd.camera import Camera
 from dw2d3d.data.sunrgbd.labels import LABEL_FOLDERS, Labels
 from dw2d3d.data.sunrgbd.layout import LAYOUT
@@ -27,10 +27,11 @@ def find(root: Path) -> Path | None:
 def frame_names(labels: Path, split: str | None, kind: str, suffix: str) -> list[str]:
     """A split's frames. With no split, those that have a file in the folder `kind`."""
     folder = labels.parent
+    frames = frame_files(folder / kind, [suffix])
+    note_stray_labels(frame_files(labels, [".txt"]), frames, kind)
     if split is None:
-        frames = frame_files(folder / kind, [suffix])
-        note_stray_labels(frame_files(labels, [".txt"]), frames, kind)
         return list(frames)
+    note_unlisted(frames, folder.glob("*_data_idx.txt"), digits=6)
     path = LAYOUT.existing(folder / f"{split}_data_idx.txt")
     for line, text in read_lines(path):
         if not text.isdecimal():

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.files import blaming
+from dw2d3d.data.files import blaming, note_unread
 from dw2d3d.data.sunrgbd.labels import CLASSES
 from dw2d3d.data.sunrgbd.layout import LAYOUT
 from dw2d3d.errors import UserError
 from dw2d3d.structures import limits
 
-_CLOUD = "_pc.npz"
+_CLOUD, _BOXES, _VOTES = "_pc.npz", "_bbox.npy", "_votes.npz"  # votes follow from the boxes
 
 
 def find(root: Path) -> list[Path]:
@@ -27,16 +27,19 @@ def find(root: Path) -> list[Path]:
 def scene_records(folders: list[Path], split: str | None, version: int | None) -> list[Record]:
     records: dict[str, Record] = {}
     for folder in _choose(folders, split, version):
+        unread = set(folder.glob("[!.]*"))
         for cloud in _clouds(folder):
             name = cloud.name.removesuffix(_CLOUD)
+            unread -= {folder / f"{name}{ending}" for ending in (_CLOUD, _BOXES, _VOTES)}
             if name in records:
                 raise UserError(
                     f"frame {name} is both {records[name]['scan_file']} and {cloud}: "
                     "name one of the two folders"
                 )
-            names, boxes = _read_boxes(LAYOUT.existing(folder / f"{name}_bbox.npy"))
+            names, boxes = _read_boxes(LAYOUT.existing(folder / f"{name}{_BOXES}"))
             records[name] = {"image_id": name, "scan_file": str(cloud)}
             records[name].update(boxes=boxes, names=names)
+        note_unread(unread, f"being no part of a frame that has a NAME{_CLOUD}")
     return [records[name] for name in sorted(records)]
 
 

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from dw2d3d.data import intensity
 from dw2d3d.data.dataset import Record, named_boxes, spread_sample
 from dw2d3d.data.kitti import read_scan
-from dw2d3d.data.origin import about, in_range, is_rounded, origin_of
+from dw2d3d.data.origin import about, in_range, is_rounded, origin_of, room_origin
 from dw2d3d.data.sunrgbd import read_cloud
 from dw2d3d.engine.checking.mix_ups import MIX_UPS, Fill, likeliest_mix_up
 from dw2d3d.engine.checking.report import Report
@@ -75,7 +75,7 @@ def _check_points(report: Report, cfg: CfgNode, records: list[Record], is_indoor
         if not is_indoors and not scale.fits(scan):
             misfits.append(intensity.top_intensity(scan))
         own_names, boxes = named_boxes(record)
-        origin = np.zeros(3) if is_indoors else origin_of(scan, cfg)
+        origin = room_origin(scan) if is_indoors else origin_of(scan, cfg)
         scan, boxes = about(scan[scan[:, 0].argsort()], origin), about(boxes, origin)
         learnt = np.isin(own_names, cfg.DATASETS.CLASSES)
         names.append(own_names[learnt])

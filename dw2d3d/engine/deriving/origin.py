@@ -8,6 +8,7 @@ from dw2d3d.data.origin import in_range, scan_centre
 from dw2d3d.engine.deriving.choices import Choices
 
 _GROUND_IN_RANGE = (0.5, 0.5, 0.3)  # shares of its sides; the height is that of KITTI's recipes
+_HIGHEST_SENSOR = 4  # metres. Scaling a scene about a farther origin lifts it off its anchors
 
 
 def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
@@ -18,8 +19,8 @@ def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
     usual = np.median(centres, 0)
     distances = (np.linalg.norm(scan[:, :3] - c, axis=1) for scan, c in zip(scans, centres))
     reach = np.median([np.quantile(each, 0.95) for each in distances])
-    farthest, spread = (np.linalg.norm(x, axis=1).max() for x in (centres, centres - usual))
-    if farthest > 2 * reach or spread > reach:
+    spread = np.linalg.norm(centres - usual, axis=1).max()
+    if max(np.hypot(*usual[:2]), spread) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
         aligns, bounds = True, np.array(choices.cfg.MODEL.POINT_RANGE)
         if not choices.is_open("MODEL.POINT_RANGE") and len(bounds) == 6:
             # The user's range is a place on the map, or else says only how much of a scan to take.

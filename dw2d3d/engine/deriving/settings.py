@@ -21,7 +21,7 @@ from dw2d3d.engine.classes import classes_of
 from dw2d3d.engine.deriving.by_class import derive_by_class, usual_size
 from dw2d3d.engine.deriving.choices import Choices, entry
 from dw2d3d.engine.deriving.grid import derive_cap, derive_grid, derive_moves
-from dw2d3d.engine.deriving.limits import allow_for_crowded_scans, derive_limits
+from dw2d3d.engine.deriving.limits import allow_for_crowded_scans, derive_limits, derive_suppression
 from dw2d3d.engine.deriving.origin import derive_origin
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import detector_class
@@ -54,8 +54,7 @@ def derive_settings(cfg: CfgNode, training: Mapping[str, Dataset]) -> None:
     scans = [] if cfg.DATASETS.DERIVED else _sample_scans(records)
     if replacing:
         cfg.INPUT.LIDAR.ALL_ROUND = "calibration" not in records[0]
-        if "camera" not in detector_class(cfg).sensors:
-            derive_origin(choices, scans)
+        derive_origin(choices, scans)
     if len(cfg.MODEL.POINT_RANGE) != 6:
         return  # building the model says what is wrong
     scans = [about(scan, origin_of(scan, cfg) - cfg.INPUT.LIDAR.ORIGIN) for scan in scans]
@@ -110,12 +109,11 @@ def _derive_from_boxes(choices: Choices, records: list[Record], scans: list[np.n
             derive_grid(choices, boxes, sizes, scans)
             derive_moves(choices)
         derive_limits(choices)
+        derive_suppression(choices, records)
         shifts = np.array(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD)
         if (share := sizes[:, :2].max() / _CAR_LENGTH) < 1 and shifts.any():
             choices.settle("INPUT.LIDAR.OBJECT_SHIFT_STD", np.round(share * shifts, 3).tolist())
     derive_by_class(choices, by_class)
-    if (outside := (~in_range(boxes, cfg.MODEL.POINT_RANGE)).mean()) > 0.05:
-        logger.warning("%.0f%% of the training boxes are outside MODEL.POINT_RANGE", 100 * outside)
 
 
 def _sample_scans(records: list[Record]) -> list[np.ndarray]:
@@ -129,8 +127,12 @@ def _sample_scans(records: list[Record]) -> list[np.ndarray]:
 def _derive_intensity(choices: Choices, scans: list[np.ndarray]) -> None:
     """Sensors give none, 0 to 1 or a byte, whose top a sample may not reach; or raw counts."""
     top = max(map(intensity.top_intensity, scans))
-    tops = (0, intensity.UNIT, intensity.BYTE)
-    top = next((most for most in tops if top <= 1.5 * most), float(f"{top:.2g}"))
+    if top <= intensity.ABOVE_UNIT:
+        top = intensity.UNIT if top else 0
+    elif 1 / 16 < top / intensity.BYTE <= 1.5 and any(map(intensity.is_in_bytes, scans)):
+        top = intensity.BYTE
+    else:
+        top = float(f"{top:.2g}")
     if top != get_key(choices.cfg, intensity.KEY):
         choices.settle(intensity.KEY, top)
 

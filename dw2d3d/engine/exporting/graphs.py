@@ -69,9 +69,9 @@ class PillarsGraph(nn.Module):
         """(P, 1) as `IntensityScale` gives them."""
         factor = intensities.new_tensor(1 / self.scale.top if self.scale.top else 0)
         if self.scale.adapts:
-            bright = ((intensities[:, 0] > ABOVE_UNIT) & finite).sum()
-            factor = factor.where(bright > 0, 1 / UNIT)
-            factor = factor.where(bright <= BYTE_SHARE * finite.sum(), 1 / BYTE)
+            own = intensities[:, 0]
+            bright, lit = (((own > ABOVE_UNIT) & finite).sum(), ((own != 0) & finite).sum())
+            factor = intensities.new_tensor(1 / UNIT).where(bright <= BYTE_SHARE * lit, 1 / BYTE)
         return intensities * factor
 
     def preprocessing(self) -> dict[str, Any]:

@@ -14,12 +14,13 @@ from torch import Tensor
 
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import check_config
-from dw2d3d.config.defaults import default_config
+from dw2d3d.config.defaults import DERIVED_KEYS, default_config
 from dw2d3d.config.loading import apply_overrides
 from dw2d3d.config.values import flatten, set_key
+from dw2d3d.data.atomic import write_text
 from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import set_classes
-from dw2d3d.engine.files import write_text
+from dw2d3d.engine.deriving.limits import PER_OBJECT
 from dw2d3d.engine.importing.config_text import Settings, read_settings
 from dw2d3d.engine.importing.layers import MARKS, fill
 from dw2d3d.engine.importing.limits import unfollowed
@@ -104,11 +105,13 @@ def import_checkpoint(
 def _check_outputs(source: Path, output: Path, config_file: Path, overwrite: bool) -> None:
     if output.suffix != ".pth":
         raise UserError(f"the output's name must end in .pth, which {output} does not")
-    for path in (output, config_file):
-        if path.exists() and path.samefile(source):
+    there = [path for path in (output, config_file) if path.exists()]
+    for path in there:
+        if path.samefile(source):
             raise UserError(f"{path} is the source itself: name another output")
-        if path.exists() and not overwrite:
-            raise UserError(f"{path} exists. Add --overwrite to replace it.")
+    if there and not overwrite:
+        names = " and ".join(map(str, there))
+        raise UserError(f"{there[0]} exists. Add --overwrite to replace {names}.")
 
 
 def _named_classes(meta: Mapping[str, Any], settings: Settings) -> list[str]:
@@ -173,8 +176,12 @@ def _differences(cfg: CfgNode, base: CfgNode) -> dict[str, Any]:
 
 def _as_yaml(cfg: CfgNode) -> str:
     """All that is not a default, so that the file needs no other and ties itself to no device."""
+    values = _differences(cfg, default_config())
+    # The weights need their range and anchors, but crowded data may raise the limits on detections.
+    kept = {*cfg.DATASETS.KEEP, *(values.keys() & set(DERIVED_KEYS) - PER_OBJECT.keys())}
+    values.update({"DATASETS.KEEP": sorted(kept), "DATASETS.DERIVED": cfg.DATASETS.DERIVED})
     tree: dict[str, Any] = {}
-    for key, value in _differences(cfg, default_config()).items():
+    for key, value in values.items():
         *groups, name = key.split(".")
         reduce(lambda node, group: node.setdefault(group, {}), groups, tree)[name] = value
     return yaml.safe_dump(tree, default_flow_style=None, allow_unicode=True, width=100)

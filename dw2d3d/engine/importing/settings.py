@@ -43,10 +43,6 @@ def _first(values: Any) -> Any:
     return values[0] if isinstance(values, list) else values
 
 
-def _last(values: Any) -> Any:
-    return values[-1] if isinstance(values, list) else values
-
-
 def _sides(scales: Any, side: Callable[[Any], int]) -> list[int]:
     """The least and the most short or long side, of one (width, height) or of several."""
     sides = [side(scale) for scale in (scales if isinstance(scales[0], list) else [scales])]
@@ -97,7 +93,6 @@ _TAKEN: dict[str, _Rows] = {
         ("MODEL.PILLARS.SIZE", _first, "voxel_layer.voxel_size"),
         ("MODEL.PILLARS.MAX_POINTS", _same, "voxel_layer.max_num_points"),
         ("MODEL.PILLARS.MAX_PILLARS_TRAIN", _first, "voxel_layer.max_voxels"),
-        ("MODEL.PILLARS.MAX_PILLARS_TEST", _last, "voxel_layer.max_voxels"),
         ("MODEL.PILLARS.WIDTH", _first, "voxel_encoder.feat_channels"),
     ],
     "SECOND": [
@@ -105,7 +100,6 @@ _TAKEN: dict[str, _Rows] = {
         ("MODEL.VOXELS.SIZE", _same, "voxel_layer.voxel_size"),
         ("MODEL.VOXELS.MAX_POINTS", _same, "voxel_layer.max_num_points"),
         ("MODEL.VOXELS.MAX_VOXELS_TRAIN", _first, "voxel_layer.max_voxels"),
-        ("MODEL.VOXELS.MAX_VOXELS_TEST", _last, "voxel_layer.max_voxels"),
         ("MODEL.VOXELS.WIDTHS", lambda stages: list(map(_first, stages)), _STAGES),
         ("MODEL.VOXELS.DEPTH", lambda stages: len(stages[-1]) - 1, _STAGES),
         ("MODEL.VOXELS.OUT_WIDTH", _same, "middle_encoder.output_channels"),
