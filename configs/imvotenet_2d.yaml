@@ -7,9 +7,10 @@ DATASETS:
   TRAIN: [sunrgbd_2d_train]
   TEST: [sunrgbd_2d_val]
 SOLVER:
-  # 8 passes over 5,285 frames.
+  # MMDetection3D's 8 passes over 5,285 frames, its batch and its rate.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 8
+  MAX_IMS_PER_BATCH: 8
   BASE_LR: 0.01
   WARMUP_ITERS: 500
   STEPS: [3964]

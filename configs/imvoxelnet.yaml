@@ -15,6 +15,7 @@ SOLVER:
   # MMDetection3D's 36 passes, and its rate of 0.0001 for 32 frames, scaled by the square root.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 4
+  MAX_IMS_PER_BATCH: 32
   BASE_LR: 0.0000354
   BACKBONE_LR_FACTOR: 0.1
   BETAS: [0.9, 0.999]

@@ -13,6 +13,7 @@ INPUT:
 SOLVER:
   # MMDetection3D's 80 passes, and its rate of 0.003 for 16 frames, scaled by the square root.
   IMS_PER_BATCH: 4
+  MAX_IMS_PER_BATCH: 16
   BASE_LR: 0.0015
   BASE_LR_END: 0.00001
   MAX_ITER: 74240

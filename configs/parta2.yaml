@@ -9,6 +9,7 @@ MODEL:
 SOLVER:
   # MMDetection3D's 80 passes, and its rate of 0.001 for 16 frames, scaled by the square root.
   IMS_PER_BATCH: 4
+  MAX_IMS_PER_BATCH: 16
   BASE_LR: 0.0005
   MAX_ITER: 74240
 TEST:

@@ -7,10 +7,12 @@ MODEL:
 INPUT:
   LIDAR:
     PASTE_COUNT: 15
-    PASTE_ON_PLANE: True
+    PASTE_ON_PLANE: True  # without training/planes, objects keep their own height
 SOLVER:
   # MMDetection3D's 160 passes over 3,712 frames. Its rate of 0.001 is for 48 frames a batch;
   # ours is scaled by the square root for one GPU's 8.
+  REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 8
+  MAX_IMS_PER_BATCH: 48
   BASE_LR: 0.0004
   MAX_ITER: 74240

@@ -13,6 +13,7 @@ SOLVER:
   # MMDetection3D's 80 passes over 3,712 frames, and its rate of 0.0018 for 48 frames a batch,
   # scaled by the square root.
   IMS_PER_BATCH: 8
+  MAX_IMS_PER_BATCH: 48
   BASE_LR: 0.000735
   MAX_ITER: 37120
   CLIP_GRADIENTS: {CLIP_VALUE: 10}

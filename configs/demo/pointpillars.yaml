@@ -5,3 +5,5 @@ MODEL:
   BEV: {WIDTHS: [32, 64], DEPTHS: [3, 3], STRIDES: [2, 2], UP_WIDTH: 32}
 INPUT:
   LIDAR: {PASTE_COUNT: {Car: 0, Pedestrian: 5, Cyclist: 5}, MAX_TURN: 0.3}
+SOLVER:
+  REFERENCE_WORLD_SIZE: 0

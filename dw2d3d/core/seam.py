@@ -49,6 +49,7 @@ class Weighting(nn.Module):
 
     thresholds: Tensor
     progress: Tensor
+    follows_config = False  # whether it was built from MODEL.DW
 
     def __init__(
         self,

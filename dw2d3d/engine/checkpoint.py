@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from torch import nn
 from dw2d3d.data.atomic import replacing
 from dw2d3d.engine.files import remove_leftovers, write_recorded
 from dw2d3d.engine.saved_config import saved_config, warn_of_another_model
-from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION, read_weights
+from dw2d3d.engine.weights import FORMAT_KEY, FORMAT_VERSION, is_whole, read_weights
 from dw2d3d.engine.written import Written
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.lidar.anchors import YAWS
@@ -128,18 +127,16 @@ def read_last(last: Path, cfg: CfgNode) -> dict[str, Any]:
     """A run's last checkpoint. If it is damaged, the error says how to go back to a whole one."""
     try:
         return read_weights(str(last), cfg)
-    except UserError as error:
-        if "newer dw2d3d" in str(error):
+    except UserError:
+        if is_whole(last):
             raise
-    tag, advice = last.with_name("last_checkpoint"), "No earlier one is whole: use --overwrite."
-    for earlier in sorted(last.parent.glob(f"model_{'[0-9]' * 7}.pth"), reverse=True):
-        with suppress(UserError):
-            read_weights(str(earlier), cfg)
-            advice = (
-                "To go on from the one before, run this and then the same command again:\n"
-                f"  echo {earlier.name} > {shlex.quote(str(tag))}"
-            )
-            break
+    advice = "No earlier one is whole: --overwrite starts the run again."
+    numbered = sorted(last.parent.glob(f"model_{'[0-9]' * 7}.pth"), reverse=True)
+    if earlier := next(filter(is_whole, numbered), None):
+        advice = (
+            "To go on from the one before, run this and then the same command again:\n"
+            f"  echo {earlier.name} > {shlex.quote(str(last.with_name('last_checkpoint')))}"
+        )
     raise UserError(
         f"the checkpoint {last} is {'damaged' if last.exists() else 'missing'}. {advice}"
     )

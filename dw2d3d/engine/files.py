@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dw2d3d.data.atomic import draft_of, replacing, write_text  # noqa: F401
+from dw2d3d.data.atomic import draft_of, write_text
 from dw2d3d.engine.unrecorded import CONFIG_HEADER, has_our_config
 from dw2d3d.engine.written import RECORD, Written
 from dw2d3d.errors import UserError
@@ -125,7 +125,7 @@ def remove_run(folder: Path) -> None:
     if not has_our_config(folder):
         return
     for inner in folder.iterdir():
-        if re.fullmatch(r"eval(_\d+)?", inner.name) and inner.is_dir():
+        if re.fullmatch(r"eval(_\d+)?", inner.name) and inner.is_dir() and not inner.is_symlink():
             _remove_evaluation(inner)
     written = Written(folder)
     written.remove(written.names - {"config.yaml"})

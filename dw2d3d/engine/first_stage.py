@@ -21,7 +21,7 @@ from dw2d3d.errors import UserError
 logger = logging.getLogger(__name__)
 
 _SHARED = re.compile(
-    r"DATASETS\.(TRAIN|TEST|CLASSES)$|DATALOADER\.|MODEL\.DEVICE|SEED"
+    r"DATASETS\.(TRAIN|TEST|CLASSES|ALLOW_OVERLAP)$|DATALOADER\.|MODEL\.DEVICE|SEED"
     r"|SOLVER\.(AMP|COMPILE|ACCUMULATE|CHECKPOINT_PERIOD)"
 )
 

@@ -9,6 +9,7 @@ import gc
 import logging
 from collections.abc import Collection
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -17,14 +18,13 @@ from detectron2.utils import comm
 from dw2d3d.config.checks import warn_of_unused_gpu
 from dw2d3d.engine import files, signals
 from dw2d3d.engine.classes import check_test_sets
-from dw2d3d.engine.deriving import check_intensities
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.first_stage import blaming_first_stage, first_stage_config, needs_first_stage
 from dw2d3d.engine.image_side import load_starting_weights
 from dw2d3d.engine.logs import file_log
 from dw2d3d.engine.processes import on_main
-from dw2d3d.engine.set_up import load_datasets, load_detector, set_up_training
-from dw2d3d.engine.solver import scale_to_processes
+from dw2d3d.engine.scan_checks import check_scans
+from dw2d3d.engine.set_up import load_datasets, load_detector, remark_on_overlap, set_up_training
 from dw2d3d.engine.testing import test
 from dw2d3d.engine.trainer import Results, Trainer
 from dw2d3d.engine.weights import read_weights
@@ -41,7 +41,7 @@ def train(
     A run already in OUTPUT_DIR is continued with `resume`, replaced with `overwrite`, and
     otherwise left alone.
     """
-    cfg = scale_to_processes(_own_copy(cfg), comm.get_world_size())
+    cfg = _own_copy(cfg)
     folder, draws_seed = Path(cfg.OUTPUT_DIR), cfg.SEED < 0
     found = files.fingerprint(folder)
     last = _last_to_resume(cfg, resume=resume, overwrite=overwrite)
@@ -73,11 +73,12 @@ def evaluate(cfg: CfgNode, *, typed: Collection[str] = ()) -> Results:
     if not cfg.DATASETS.TEST:
         raise UserError("DATASETS.TEST names no data set")
     with file_log() as keep_log_in, ExitStack() as end:
-        model = load_detector(cfg, typed=typed)  # first, since it may say how to read the data
-        domain = domain_of(cfg)
-        testing = load_datasets(domain, cfg.DATASETS.TEST)
-        check_intensities(cfg, testing)
+        read_tests = cache(lambda: load_datasets(domain_of(cfg), cfg.DATASETS.TEST))
+        model = load_detector(cfg, typed=typed, read_tests=read_tests)
+        domain, testing = domain_of(cfg), read_tests()
+        check_scans(cfg, testing)
         check_test_sets(testing, cfg.DATASETS.CLASSES)
+        on_main(lambda: remark_on_overlap(cfg, testing))
         folder = on_main(lambda: files.lock_scoring_folder(Path(cfg.OUTPUT_DIR), until=end))
         on_main(lambda: files.record_log(folder))
         keep_log_in(folder)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,23 +19,30 @@ from dw2d3d.data.order import seed_for
 from dw2d3d.engine import files
 from dw2d3d.engine.checkpoint import Checkpointer, read_last
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
+from dw2d3d.engine.crowds import allow_for_crowds
 from dw2d3d.engine.deriving import (
     adopt_derived,
-    check_intensities,
     derive_settings,
     training_classes,
 )
 from dw2d3d.engine.domains import Domain, domain_of
 from dw2d3d.engine.image_side import adopt_image_side, load_starting_weights
 from dw2d3d.engine.memory import keep_freed_memory
+from dw2d3d.engine.overlap import check_overlap
+from dw2d3d.engine.processes import on_main
 from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
-from dw2d3d.engine.testing import test
+from dw2d3d.engine.scan_checks import check_scans
+from dw2d3d.engine.solver import scale_as_saved, scale_to_processes
+from dw2d3d.engine.testing import check_inputs, test
 from dw2d3d.engine.trainer import Trainer
+from dw2d3d.engine.weighting_check import check_switched_on
 from dw2d3d.engine.weights import HUB_PREFIX, read_weights
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
 
 logger = logging.getLogger(__name__)
+
+_Datasets = dict[str, Dataset]
 
 
 def set_up_training(
@@ -44,11 +52,16 @@ def set_up_training(
 
     If `staged`, its starting weights are yet to be trained.
     """
+    check_switched_on(cfg, typed)
     if staged:
         cfg.MODEL.WEIGHTS = ""
-    check_batches(cfg)
     source = str(last or cfg.MODEL.WEIGHTS)
     read = cache(lambda: read_last(last, cfg) if last else read_weights(source, cfg))
+    if last:
+        scale_as_saved(cfg, saved_config(read()), typed)
+    else:
+        scale_to_processes(cfg, comm.get_world_size())
+    check_batches(cfg)
     if last and not cfg.INPUT.LIDAR.COLUMNS:  # needed before the data is read
         cfg.INPUT.LIDAR.COLUMNS = saved_config(read()).get("INPUT.LIDAR.COLUMNS", 0)
     domain = domain_of(cfg)
@@ -66,6 +79,11 @@ def set_up_training(
     set_classes(cfg, classes, typed)
     check_training_sets(training, cfg.DATASETS.CLASSES)
     check_test_sets(testing, cfg.DATASETS.CLASSES)
+    # A run that has begun may end on the data that it has.
+    same_data = all(saved.get(f"DATASETS.{k}") == list(cfg.DATASETS[k]) for k in ("TRAIN", "TEST"))
+    allowed = cfg.DATASETS.ALLOW_OVERLAP or bool(last and same_data)
+    for remark in on_main(lambda: check_overlap(training, testing, allowed=allowed)):
+        logger.warning("%s", remark)
     if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
         logger.warning("%s was trained on other classes, or in another order", source)
 
@@ -73,7 +91,9 @@ def set_up_training(
         adopt_derived(cfg, saved)
     else:
         derive_settings(cfg, training)
-    check_intensities(cfg, {**training, **testing})
+    allow_for_crowds(cfg, [*training.values(), *testing.values()], saved if last else None)
+    check_scans(cfg, {**training, **testing})
+    on_main(lambda: check_inputs(domain, testing))
     adopt_quirks(cfg, saved, typed)
     adopt_image_side(cfg, checkpoint, typed)
     model = _build(cfg)
@@ -90,8 +110,13 @@ def set_up_training(
     return trainer
 
 
-def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
-    """The trained model of MODEL.WEIGHTS or OUTPUT_DIR. `cfg` takes on its classes."""
+def load_detector(
+    cfg: CfgNode, *, typed: Collection[str] = (), read_tests: Callable[[], _Datasets] = dict
+) -> nn.Module:
+    """The trained model of MODEL.WEIGHTS or OUTPUT_DIR. `cfg` takes on its classes.
+
+    `read_tests` gives the data whose crowds to allow for, once `cfg` says how to read it.
+    """
     source = "" if cfg.MODEL.WEIGHTS.startswith(HUB_PREFIX) else cfg.MODEL.WEIGHTS
     last = files.last_checkpoint(Path(cfg.OUTPUT_DIR).expanduser())
     read = cache(lambda x: read_last(Path(x), cfg) if x == str(last) else read_weights(x, cfg))
@@ -111,10 +136,19 @@ def load_detector(cfg: CfgNode, *, typed: Collection[str] = ()) -> nn.Module:
     adopt_derived(cfg, saved)
     adopt_quirks(cfg, saved, typed)
     adopt_image_side(cfg, checkpoint, typed)
+    allow_for_crowds(cfg, read_tests().values(), saved)
     model = _build(cfg)
     Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
     check_same_model(cfg, saved, source, typed)
     return model.eval()
+
+
+def remark_on_overlap(cfg: CfgNode, testing: _Datasets) -> None:
+    """For a model that is only scored, whose training data need not be at hand."""
+    with suppress(UserError, OSError):
+        training = load_datasets(domain_of(cfg), cfg.DATASETS.TRAIN)
+        for remark in check_overlap(training, testing, allowed=True):
+            logger.warning("%s", remark)
 
 
 def _build(cfg: CfgNode) -> nn.Module:
@@ -128,7 +162,7 @@ def _build(cfg: CfgNode) -> nn.Module:
     return build_detector(cfg)
 
 
-def load_datasets(domain: Domain, names: Sequence[str]) -> dict[str, Dataset]:
+def load_datasets(domain: Domain, names: Sequence[str]) -> _Datasets:
     return {str(name): domain.load(str(name)) for name in names}
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from torch import nn
 from torch.utils.data import BatchSampler
 
 from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.image_files import check_images
 from dw2d3d.data.loading import Loader
 from dw2d3d.engine import files, signals
 from dw2d3d.engine.domains import Domain
@@ -43,6 +46,20 @@ def test(
         on_main(lambda: files.keep_detections(folder))
         logger.info("The detections are in %s", folder / "inference")
     return results
+
+
+def check_inputs(domain: Domain, datasets: Mapping[str, Dataset]) -> None:
+    """Read every frame now, so that a bad one cannot stop a run after its last step."""
+    for name, dataset in datasets.items():
+        check_images([record for record in dataset.records if "file_name" in record], name)
+        scans = [record for record in dataset.records if "scan_file" in record]
+        inputs: Any = domain.test_inputs(scans) if scans else []
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(partial(_try_reading, inputs), range(len(scans))))
+
+
+def _try_reading(inputs: Any, index: int) -> None:
+    inputs[index]
 
 
 class _Stoppable(Loader):

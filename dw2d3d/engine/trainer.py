@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -21,6 +21,7 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, EventWriter
 from torch import Tensor, nn
 
+from dw2d3d.config.unapplied import count_as_checked
 from dw2d3d.core import Weighting
 from dw2d3d.data.dataset import Record
 from dw2d3d.data.loading import Loader
@@ -34,7 +35,9 @@ from dw2d3d.engine.metrics_log import metric_writers
 from dw2d3d.engine.processes import as_on_main, on_main
 from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.solver import Solver, rate_factor
-from dw2d3d.engine.step import Report
+from dw2d3d.engine.step import EagerStep, Report
+from dw2d3d.engine.step_check import as_a_trial
+from dw2d3d.engine.weighting_check import WeightingCheck
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -69,6 +72,7 @@ class Trainer(TrainerBase):
         self.solver = Solver(cfg, model)
         self.step = build_step(cfg, model, domain)
         self.weightings = [part for part in model.modules() if isinstance(part, Weighting)]
+        self.weighting_check = WeightingCheck(cfg, model)
         self.unread: list[tuple[int, Report]] = []
         self.upcoming: deque[Any] = deque()  # batches that were loaded early
         self.snapshot: Snapshot | None = None  # of the state at the last reading
@@ -95,13 +99,25 @@ class Trainer(TrainerBase):
         assert self.results is not None
         return self.results
 
+    def before_train(self) -> None:
+        super().before_train()
+        count_as_checked(self.storage)
+
     def before_step(self) -> None:
         super().before_step()
         if isinstance(self.step, CompiledStep) and self.step.wants_compiling:
             self.upcoming.extend(islice(self.loader, BATCHES_TO_MEASURE - len(self.upcoming)))
+            self._try_weighting()
             self.step.compile(self.upcoming)
             self.snapshot = Snapshot([*self.solver.state_tensors(), *self.model.buffers()])
             self.last_read = time.perf_counter()
+
+    def _try_weighting(self) -> None:
+        """The compiled step cannot be watched, so an eager one is, and then undone."""
+        for batch in takewhile(lambda _: self.weighting_check.pending, self.upcoming):
+            with as_a_trial(self.model):
+                EagerStep.__call__(self.step, batch)
+        self.weighting_check.finish()
 
     def run_step(self) -> None:
         self._update(self.iter, self.step, self._next_batch)
@@ -134,6 +150,7 @@ class Trainer(TrainerBase):
         saves = bool(stops) or evaluates or self._is_due(self.cfg.SOLVER.CHECKPOINT_PERIOD)
         if not saves and not self._is_due(LOG_PERIOD):
             return
+        self.weighting_check.finish()
         self._read_reports()
         if not evaluates:  # else the line waits for the scores
             self._write(self.writers)

@@ -12,6 +12,7 @@ _SAVED = re.compile(r"\] Saving .*(?<!first_stage/)\b(model_\w+\.pth)$", re.MULT
 _DETECTIONS = re.compile(
     r"inference/(\d+_\w+/)?(coco_instances_results\.json|detections\.json|\d{6,}\.txt)"
 )
+_KITTI_RESULT = re.compile(rb"\S+( [-+.\de]+){15}")
 
 
 def has_our_config(folder: Path) -> bool:
@@ -29,5 +30,15 @@ def files_of_unrecorded_run(folder: Path) -> set[str]:
         names = set()
     else:
         return set()
-    inference = (str(file.relative_to(folder)) for file in folder.glob("inference/**/*"))
-    return {*names, "log.txt", "results.json", *filter(_DETECTIONS.fullmatch, inference)}
+    inference = {str(file.relative_to(folder)): file for file in folder.glob("inference/**/*")}
+    detections = [name for name, file in inference.items() if _is_detections(name, file)]
+    return {*names, "log.txt", "results.json", *detections}
+
+
+def _is_detections(name: str, file: Path) -> bool:
+    """A user's notes may have a number for a name too, such as a date."""
+    if not _DETECTIONS.fullmatch(name) or not file.is_file():
+        return False
+    return file.suffix != ".txt" or all(
+        map(_KITTI_RESULT.fullmatch, file.read_bytes().splitlines())
+    )

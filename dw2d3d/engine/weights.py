@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,20 @@ def read_checkpoint(source: str) -> dict[str, Any]:
         raise UserError(f"{source} holds no named weights. {_IMPORT_HINT}")
     if loaded.get(FORMAT_KEY, 0) > FORMAT_VERSION:
         raise UserError(f"{source} is from a newer dw2d3d (format {loaded[FORMAT_KEY]}): upgrade")
+    if FORMAT_KEY in loaded and not is_whole(path):
+        raise UserError(f"{source} is damaged: its checksums do not match")
     return loaded if "model" in loaded else {"model": loaded}
+
+
+def is_whole(checkpoint: Path) -> bool:
+    """By its archive's checksums, which `torch.load` does not look at."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            return archive.testzip() is None
+    except PermissionError:
+        raise
+    except Exception:  # a damaged file can raise nearly anything
+        return False
 
 
 def _load(path: Path, source: str) -> Any:

@@ -7,7 +7,6 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from torch import nn
 
-from dw2d3d.core import Weighting
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.modeling.camera import imvoxelnet, mvxnet  # noqa: F401
 from dw2d3d.modeling.detector_3d import Detector3D
@@ -16,6 +15,7 @@ from dw2d3d.modeling.image.layers import use_quick_layers
 from dw2d3d.modeling.indoor import imvotenet, votenet  # noqa: F401
 from dw2d3d.modeling.lidar import pointpillars, second  # noqa: F401
 from dw2d3d.modeling.parta2 import detector  # noqa: F401
+from dw2d3d.modeling.weighting import refuse_other_weightings, weightings_of
 
 # These have the stock parts' parameters, and with DW off their losses.
 _META_ARCHITECTURES = {"RetinaNet": "DWRetinaNet", "FCOS": "DWFCOS"}
@@ -30,11 +30,12 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     cfg.MODEL.ROI_HEADS.NAME = _ROI_HEADS.get(cfg.MODEL.ROI_HEADS.NAME, cfg.MODEL.ROI_HEADS.NAME)
     with blaming_config("model"):
         model = build_model(cfg)
-    if cfg.MODEL.DW.ENABLED and not any(isinstance(part, Weighting) for part in model.modules()):
+    if cfg.MODEL.DW.ENABLED and not weightings_of(model):
         raise UserError(
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
             f"RetinaNet, FCOS, the 3D detectors and {', '.join(_ROI_HEADS)} do."
         )
+    refuse_other_weightings(model, cfg)
     use_quick_layers(model)
     if isinstance(model, Detector3D):
         _keep_norms_up(model, cfg.SOLVER.MAX_ITER)

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from torch import nn
 
 from dw2d3d.core import Weighting, make_weighting
 from dw2d3d.core.registry import factors_of
 from dw2d3d.core.weight import Threshold, as_thresholds, check_factors
+from dw2d3d.core.weightings import FunctionWeight
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import per_class
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
+
+ADVICE = (
+    "Make the head's weighting with dw2d3d.modeling.weighting.build_weighting(cfg), call it, and "
+    "return the losses that it gives."
+)
 
 
 def build_weighting(cfg: CfgNode, least_threshold: float = 0.0, applies: bool = True) -> Weighting:
@@ -27,9 +36,52 @@ def build_weighting(cfg: CfgNode, least_threshold: float = 0.0, applies: bool = 
         threshold = max(dw.IOU_THRESHOLD, least_threshold)
     if not (dw.ENABLED and applies):
         return Weighting(threshold)
-    return make_weighting(
+    weighting = make_weighting(
         dw.WEIGHTING, threshold, alpha=dw.ALPHA, beta=dw.BETA, normalize=dw.NORMALIZE
     )
+    weighting.follows_config = True
+    return weighting
+
+
+def weightings_of(module: nn.Module) -> list[Weighting]:
+    """Those that its heads call, without their own parts."""
+    if isinstance(module, Weighting):
+        return [module]
+    return [each for child in module.children() for each in weightings_of(child)]
+
+
+def is_asked_for(weighting: Weighting, cfg: CfgNode) -> bool:
+    """Whether `build_weighting` would make its equal, but for a head's least threshold."""
+    asked = build_weighting(cfg)
+    same_thresholds = weighting.thresholds.tolist() == asked.thresholds.tolist()
+    return _settings(weighting) == _settings(asked) and (
+        weighting.follows_config or same_thresholds
+    )
+
+
+def refuse_other_weightings(model: nn.Module, cfg: CfgNode) -> None:
+    """Make a weighting that passes over the config fail when called, and so only in training."""
+    dw = cfg.MODEL.DW
+    asked = f"the weighting {dw.WEIGHTING!r} with its settings" if dw.ENABLED else "no weighting"
+    for weighting in weightings_of(model):
+        if type(weighting) is not Weighting and not is_asked_for(weighting, cfg):
+            message = (
+                f"MODEL.DW asks for {asked}, but this {type(model).__name__} applies a "
+                f"{type(weighting).__name__} of its own. {ADVICE}"
+            )
+            weighting.register_forward_pre_hook(partial(_refuse, message))
+
+
+def _refuse(message: str, *_: Any) -> None:
+    raise UserError(message)
+
+
+def _settings(weighting: Weighting) -> list[Any]:
+    parts = [part for part in weighting.modules() if isinstance(part, Weighting)]
+    names = ("alpha", "beta", "normalize", "use_class", "use_iou")
+    values = [getattr(part, name, None) for part in parts for name in names]
+    kinds = [part.function if isinstance(part, FunctionWeight) else type(part) for part in parts]
+    return [*kinds, *(value for value in values if isinstance(value, (int, float)))]
 
 
 def check_dw(cfg: CfgNode) -> None:

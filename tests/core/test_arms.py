@@ -10,6 +10,7 @@ import torch
 from dw2d3d.core import WEIGHTINGS, Positives, Term, make_weighting
 from dw2d3d.core.rivals import PrimeSamples, hierarchical_ranks
 
+ALL = "*".join(WEIGHTINGS)  # before other tests register theirs
 NAMES = [*WEIGHTINGS, "dw*ghm", "shuffled*pisa*iou-balanced"]
 TAGS = {"cls": "class", "box": "box", "size": "box", "dir": "direction"}
 NORMALIZERS = {"cls": 7.0, "box": 7.0, "size": 2.0, "dir": 7.0}
@@ -223,13 +224,12 @@ def test_reads_nothing_back_to_the_host(batch, name):
 
 def test_a_hundred_thousand_samples_fit_in_memory(batch):
     many = rows_of(batch, torch.arange(200).repeat(500))
-    assert applied(make_weighting("*".join(WEIGHTINGS), 0.5), *many)["cls"].isfinite().all()
+    assert applied(make_weighting(ALL, 0.5), *many)["cls"].isfinite().all()
 
 
 @pytest.mark.skipif(torch.__version__ < "2.1", reason="older PyTorch cannot trace named tuples")
 def test_all_compile_into_one_graph_that_follows_the_state(batch):
-    name = "*".join(WEIGHTINGS)
-    eager, traced = make_weighting(name, 0.5), make_weighting(name, 0.5)
+    eager, traced = make_weighting(ALL, 0.5), make_weighting(ALL, 0.5)
     compiled = torch.compile(traced, fullgraph=True, backend="aot_eager", dynamic=False)
     for step, rows in enumerate([slice(0, 100), slice(100, 200)]):
         for part in (*eager.modules(), *traced.modules()):

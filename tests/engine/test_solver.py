@@ -7,7 +7,7 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from torch import nn
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.solver import Solver, rate_factor, scale_to_processes
+from dw2d3d.engine.solver import Solver, rate_factor, scale_as_saved, scale_to_processes
 from dw2d3d.modeling.build import build_detector
 
 
@@ -103,6 +103,13 @@ def test_only_the_resnet_takes_the_backbones_rate():
     ("config", "gpus", "batch", "rate", "steps"),  # as MMDetection3D trains them
     [
         ("second", 6, 48, 0.0018, 6187),
+        ("second", 8, 48, 0.0018, 6187),
+        ("pointpillars", 8, 48, 0.00098, 12373),  # 0.001, but for the recipe's rounding
+        ("parta2", 8, 16, 0.001, 18560),
+        ("mvxnet", 8, 16, 0.003, 18560),
+        ("imvotenet", 8, 128, 0.008, 7432),
+        ("imvotenet_2d", 8, 8, 0.01, 5285),
+        ("fcos", 8, 16, 0.01, 90000),
         ("parta2", 4, 16, 0.001, 18560),
         ("mvxnet", 4, 16, 0.003, 18560),
         ("imvoxelnet", 8, 32, 0.0001, 4176),
@@ -112,3 +119,18 @@ def test_scaling_to_the_references_batch_gives_its_recipe(config, gpus, batch, r
     solver = scale_to_processes(load_config(config), gpus).SOLVER
     assert (batch, steps) == (solver.IMS_PER_BATCH, solver.MAX_ITER)
     assert pytest.approx(rate, rel=2e-3) == solver.BASE_LR
+
+
+@pytest.mark.parametrize(("gpus", "batch"), [(1, 8), (2, 16), (7, 42), (64, 64)])
+def test_a_batch_stays_one_that_the_gpus_can_share(gpus, batch):
+    assert batch == scale_to_processes(load_config("second"), gpus).SOLVER.IMS_PER_BATCH
+
+
+@pytest.mark.parametrize(
+    ("config", "gpus", "batch", "steps"),  # as released versions saved them on 8 GPUs
+    [("second", 8, 64, 4640), ("pointpillars", 0, 8, 74240)],
+)
+def test_a_resumed_run_keeps_its_batch_and_schedule(config, gpus, batch, steps):
+    cfg = load_config(config)
+    scale_as_saved(cfg, {"SOLVER.REFERENCE_WORLD_SIZE": gpus, "SOLVER.IMS_PER_BATCH": batch}, ())
+    assert (batch, steps) == (cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.MAX_ITER)

@@ -9,6 +9,7 @@ from dw2d3d.cli import main
 
 MINE = [
     *("inference/review.json", "inference/picked.txt", "inference/best/000007.txt"),
+    "inference/20240131.txt",
     *("eval/inference/picked.txt", "eval_3_for_paper/log.txt", "eval_4/results.json"),
     *("model_0000777.pth", "model_mine.pth", ".model_mine.pth.partial", "events.out.tfevents.mine"),
 ]
@@ -53,16 +54,22 @@ def test_a_record_cannot_name_files_outside_its_folder(train_net, tmp_path):
     assert outside.exists()
 
 
-@pytest.mark.parametrize("damage", ["cut short", "deleted"])
+@pytest.mark.parametrize("damage", ["cut short", "deleted", "one bit"])
 def test_a_damaged_checkpoint_says_how_to_go_on(train_net, damage):
     settings = ["fcos", "SOLVER.CHECKPOINT_PERIOD", 1, "SOLVER.MAX_ITER", 3, "DATASETS.TEST", ""]
     run = train_net(*settings)
     for path in (run / "model_final.pth", run / "model_0000002.pth"):
-        path.unlink() if damage == "deleted" else path.write_bytes(path.read_bytes()[:999])
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content[:999] if damage == "cut short" else content)
+        if damage == "deleted":
+            path.unlink()
     advice = f"echo model_0000001.pth > {run}/last_checkpoint"
     for command in (["train", "--resume"], ["train", "--eval-only", "DATASETS.TEST", "synth_val"]):
         with pytest.raises(SystemExit, match=advice):
             main([*command, "--config-file", str(run / "config.yaml")])
+    with pytest.raises(SystemExit, match=r"is damaged|is missing"):
+        train_net("fcos", "MODEL.WEIGHTS", run / "model_final.pth", output="tuned")
     (run / "last_checkpoint").write_text("model_0000001.pth\n")
     train_net(*settings, "--resume")
     assert "from iteration 2" in (run / "log.txt").read_text()

@@ -173,3 +173,22 @@ def test_the_script_trains(name, objects, tmp_path, monkeypatch):
     assert math.isfinite(logged["total_loss"])
     assert "dw/detected" in logged
     assert (tmp_path / "model_final.pth").exists()
+
+
+@pytest.mark.parametrize("name", YAML)
+def test_a_stock_head_with_dw_on_stops_at_its_first_step(name):
+    cfg = get_cfg()
+    add_dw_config(cfg)
+    cfg.merge_from_file(str(ZOO / YAML[name]))
+    cfg.merge_from_list(SLIM.split())
+    with_dw = cfg.clone()
+    with_dw.MODEL.DW.ENABLED = True
+
+    def train(cfg):
+        model = DefaultTrainer.build_model(cfg)
+        optimizer = DefaultTrainer.build_optimizer(cfg, model)
+        SimpleTrainer(model, [batch((0, 3))], optimizer).train(0, 1)
+
+    train(cfg)
+    with pytest.raises(ValueError, match="no weighting reached the loss"):
+        train(with_dw)
