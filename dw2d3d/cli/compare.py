@@ -32,7 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--smoke", action="store_true", help="two steps on a few generated frames, to find mistakes"
     )
     mode("--report-only", action="store_true", help="report on the runs that have ended")
-    mode("--overwrite", action="store_true", help="train all runs again; replace any report")
+    mode("--overwrite", action="store_true", help="train all runs again")
     add("--jobs", type=_count, metavar="N", help="runs at a time (default: one, or one a GPU)")
     add("--slurm", action="store_true", help="submit the runs to Slurm")
     add(
@@ -70,12 +70,17 @@ def run(args: argparse.Namespace) -> None:
         hint = "\nTo try the study on generated data, add --demo." * (not args.demo)
         raise UserError(f"{error}{hint}") from None
     print(f"\n{summary(figures['comparisons'])}\n")
+    for remark in figures["remarks"]:
+        print(f"note: {remark}")
     print(f"Open {(folder.expanduser() / 'report.html').resolve().as_uri()}")
     if failed := figures["failed"]:
         sys.exit(
             f"error: runs that failed: {len(failed)}. The same command tries them again. "
             f"The first says:\n{failed[0]['error']}"
         )
+    unscored = [row for row in figures["comparisons"] if None in (*row["baseline"], *row["values"])]
+    if unscored and not figures["unfinished"]:
+        sys.exit("error: {detector} has no score on {dataset} to compare".format(**unscored[0]))
 
 
 def _study(args: argparse.Namespace) -> tuple[Study, list[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,14 +13,22 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.engine.classes import check_test_sets, check_training_sets, set_classes
-from dw2d3d.engine.deriving import check_intensities, derive_settings, training_classes
+from dw2d3d.engine.classes import (
+    check_test_sets,
+    check_training_sets,
+    labelled_classes,
+    set_classes,
+)
+from dw2d3d.engine.deriving import derive_settings, training_classes
 from dw2d3d.engine.domains import Images, domain_of
+from dw2d3d.engine.overlap import check_overlap
+from dw2d3d.engine.scan_checks import check_scans
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.structures import Boxes3D
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan, blaming
+from dw2d3d.study.runs import Run
 
 
 def check_plan(plan: Plan) -> None:
@@ -27,8 +36,8 @@ def check_plan(plan: Plan) -> None:
     for detector, arms in plan.runs.items():
         metric = plan.study.detectors[detector].metric
         for arm, runs in arms.items():
-            is_scored = arm == BASELINE and metric
-            if not is_scored and all(run.finished for run in runs):
+            is_scored, is_done = arm == BASELINE and metric, all(run.finished for run in runs)
+            if arm != BASELINE and is_done:
                 continue
             cfg = runs[0].cfg()
             cfg.MODEL.DEVICE = "cpu"
@@ -40,11 +49,40 @@ def check_plan(plan: Plan) -> None:
                 set_classes(cfg, training_classes(cfg, training), typed=cfg.DATASETS.KEEP)
                 check_training_sets(training, cfg.DATASETS.CLASSES)
                 check_test_sets(testing, cfg.DATASETS.CLASSES)
+                for name, dataset in testing.items():
+                    _check_labels(name, dataset, cfg.DATASETS.CLASSES)
+                if arm == BASELINE:  # all arms have its data
+                    is_old = all(run.finished for each in arms.values() for run in each)
+                    overlaps(plan, runs[0], allowed=is_old or cfg.DATASETS.ALLOW_OVERLAP)
+                if is_done and not is_scored:
+                    continue
                 derive_settings(cfg, training)
-                check_intensities(cfg, {**training, **testing})
+                check_scans(cfg, {**training, **testing})
                 build_detector(cfg)
                 for name, dataset in testing.items() if is_scored else ():
                     _check_metric(str(metric), _metrics_of(cfg, dataset), name)
+
+
+def overlaps(plan: Plan, run: Run, *, allowed: bool) -> list[str]:
+    """As `check_overlap`, with the frames of the run that it starts from."""
+
+    def datasets(owner: Run, key: str) -> dict[str, Dataset]:
+        return {name: plan.inputs.dataset(owner.cfg(), name) for name in owner.config[key]}
+
+    testing, owners = datasets(run, "DATASETS.TEST"), filter(None, (run, run.start_from))
+    return [
+        remark
+        for owner in owners
+        for remark in check_overlap(datasets(owner, "DATASETS.TRAIN"), testing, allowed=allowed)
+    ]
+
+
+def _check_labels(name: str, dataset: Dataset, classes: Sequence[str]) -> None:
+    if not dataset.labelled or labelled_classes(dataset).isdisjoint(classes):
+        raise UserError(
+            f"the test set {name} has no labels of {', '.join(classes)}, so it gives no scores to "
+            "compare"
+        )
 
 
 def _check_metric(metric: str, known: list[str], dataset: str) -> None:

@@ -44,6 +44,11 @@ def run_study(
         _refuse_to_replace(foreign)
     plan = plan_study(study, folder, overrides)
     check_plan(plan)
+    if outdated := plan.folders.outdated:
+        print(
+            f"note: {len(outdated)} runs, such as {outdated[0].name}, are older than their data or "
+            "code and have no digest of it, so they are trained again"
+        )
     runs = plan.in_order()
     device = max(run.config["MODEL.DEVICE"] for run in runs)  # a GPU, if any run has one
     with _claimed(folder):
@@ -55,7 +60,7 @@ def run_study(
         if slurm is None:
             run_all(runs, Local(study.imports, device, jobs))
         else:
-            run_all(runs, Slurm(study.imports, folder, slurm, jobs))
+            run_all(runs, Slurm(study.imports, slurm, jobs))
         return _report(plan, folder, smoke=False)
 
 

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from dw2d3d.engine.domains import Images, domain_of
+from dw2d3d.study.checks import overlaps
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan
 from dw2d3d.study.runs import Run
@@ -21,19 +22,28 @@ _BY_CLASS = re.compile(
     r"|(?:mean|(?P<name2>.+))/(?P<kind2>(?:3d|bev)/moderate/AP40)"
     r"|(?:m|(?P<name3>.+)/)(?P<kind3>AP@[\d.]+)"
 )
+_MIXED = (
+    "{detector}, {arm}: no verdict, since the arm and its baseline were trained by versions of "
+    "dw2d3d that read or score data differently. --overwrite trains both with this one."
+)
 
 
 def findings(plan: Plan) -> dict[str, Any]:
     rows = [row for detector in plan.runs for row in _comparisons(plan, detector)]
-    pairs = [(row["baseline"], row["values"]) for row in rows]
-    for row, pair, difference in zip(rows, pairs, differences(pairs)):
-        row.update(with_power(difference, *pair, tests=len(rows))._asdict())
+    mixed = [row for row in rows if _mixes_revisions(plan.runs[row["detector"]], row["arm"])]
+    pairs = [([None], [None]) if row in mixed else (row["baseline"], row["values"]) for row in rows]
+    for row, (baseline, values), difference in zip(rows, pairs, differences(pairs)):
+        row.update(with_power(difference, baseline, values, tests=len(rows))._asdict())
     runs = [(run, run.outcome()) for run in plan.in_order()]
     versions = [outcome["versions"] for _, outcome in runs if "versions" in outcome]
+    baselines = [arms[BASELINE][0] for arms in plan.runs.values()]
+    remarks = [remark for run in baselines for remark in overlaps(plan, run, allowed=True)]
+    remarks += map(_MIXED.format_map, mixed)
     return {
         "title": plan.study.title,
         "seeds": list(plan.study.seeds),
         "comparisons": rows,
+        "remarks": list(dict.fromkeys(remarks)),
         "failed": [_described(run, error=o["error"]) for run, o in runs if "error" in o],
         "unfinished": [_described(run) for run, outcome in runs if not outcome],
         "classes": [row for detector in plan.runs for row in _class_rows(plan, detector)],
@@ -44,6 +54,12 @@ def findings(plan: Plan) -> dict[str, Any]:
         ],
         "versions": [each for i, each in enumerate(versions) if each not in versions[:i]],
     }
+
+
+def _mixes_revisions(arms: Mapping[str, Sequence[Run]], arm: str) -> bool:
+    """Seeds that were added to both after an upgrade favour neither."""
+    pairs = (pair for pair in zip(arms[BASELINE], arms[arm]) if all(run.finished for run in pair))
+    return any(a.outcome().get("revision") != b.outcome().get("revision") for a, b in pairs)
 
 
 def _comparisons(plan: Plan, detector: str) -> Iterator[dict[str, Any]]:

@@ -7,60 +7,92 @@ from __future__ import annotations
 
 import ast
 import hashlib
-import inspect
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
 
+from dw2d3d.config.values import flatten
 from dw2d3d.core import definitions_of
 from dw2d3d.core.registry import factors_of
 from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.digests import file_digests
 from dw2d3d.engine.domains import domain_of
+from dw2d3d.study.code import ANY_WEIGHTING, ImportedCode, weighting_code
 
 _FILES = ("file_name", "scan_file", "plane_file")
+_MASKS = "sem_seg_file_name"  # which a registered data set may have
 _LABELS = (
     *("image_id", "height", "width", "annotations", "ignored_boxes"),
     *("boxes", "names", "objects", "calibration", "projection"),
 )
 
 
-class Inputs:
-    """Reads each data set and weights file once."""
+class Digests(NamedTuple):
+    inputs: dict[str, Any]  # as plan.json holds them
+    edited: float  # when the files behind "files" and "imports" were last written
 
-    def __init__(self) -> None:
-        self._datasets: dict[tuple[Any, ...], tuple[Dataset, str]] = {}
-        self._weights: dict[Path, str] = {}
+
+class _Data(NamedTuple):
+    dataset: Dataset
+    labels: str
+    files: str
+    edited: float
+
+
+class Inputs:
+    """Reads each data set once."""
+
+    def __init__(self, imports: Sequence[str]) -> None:
+        self._datasets: dict[tuple[Any, ...], _Data] = {}
+        self._code = ImportedCode(imports)
 
     def dataset(self, cfg: CfgNode, name: str) -> Dataset:
-        return self._read(cfg, name)[0]
+        return self._read(cfg, name).dataset
 
-    def digests(self, cfg: CfgNode) -> dict[str, Any]:
-        names = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)
-        digests: dict[str, Any] = {"data": [self._read(cfg, name)[1] for name in names]}
-        if (path := Path(cfg.MODEL.WEIGHTS).expanduser()).is_file():
-            if path not in self._weights:
-                self._weights[path] = hashlib.sha256(path.read_bytes()).hexdigest()
-            digests["weights"] = self._weights[path]
-        if own := definitions_of(name := cfg.MODEL.DW.WEIGHTING):
-            digests["code"] = _digest(_code_behind(each, name) for each in own)
-        return digests
+    def data_digests(self, cfg: CfgNode) -> Digests:
+        data = [self._read(cfg, name) for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)]
+        inputs = {"data": [x.labels for x in data], "files": [x.files for x in data]}
+        return Digests(inputs, max((x.edited for x in data), default=0))
 
-    def _read(self, cfg: CfgNode, name: str) -> tuple[Dataset, str]:
+    def digests(self, cfg: CfgNode) -> Digests:
+        inputs, edited = self.data_digests(cfg)
+        for digest in file_digests([str(Path(cfg.MODEL.WEIGHTS).expanduser())]).values():
+            inputs["weights"] = digest
+        name = cfg.MODEL.DW.WEIGHTING
+        if own := [weighting_code(each, name) for each in definitions_of(name)]:
+            inputs["code"] = _digest(own)
+        texts = {
+            statement: ast.unparse(statement) for statement in self._code.behind(_names_in(cfg))
+        }
+        others = {s: text for s, text in texts.items() if not any(text in each for each in own)}
+        if others:
+            inputs["imports"] = _digest(others.values())
+        modules = {self._code.files[s] for s in others if not hasattr(s, "names")}  # but imports
+        return Digests(inputs, max([edited, *(module.stat().st_mtime for module in modules)]))
+
+    def _read(self, cfg: CfgNode, name: str) -> _Data:
         domain = domain_of(cfg)
         key = (name, getattr(domain, "sensors", ()), cfg.INPUT.LIDAR.COLUMNS)
         if key not in self._datasets:
             dataset = domain.load(name)
-            self._datasets[key] = dataset, _digest(_contents(dataset))
+            names = [str(r[k]) for r in dataset.records for k in (*_FILES, _MASKS) if k in r]
+            files = file_digests(names)
+            self._datasets[key] = _Data(
+                dataset,
+                labels=_digest(_labels(dataset)),
+                files=_digest(files.get(name, name * ("://" in name)) for name in names),
+                edited=max((Path(file).stat().st_mtime for file in files), default=0),
+            )
         return self._datasets[key]
 
 
-def _contents(dataset: Dataset) -> Iterator[Any]:
-    """The classes, each frame's labels, and the sizes of its files, which are too many to read."""
+def _labels(dataset: Dataset) -> Iterator[Any]:
+    """The classes, each frame's labels, and the sizes of its files."""
     yield list(dataset.classes)
     for record in dataset.records:
         labels = {key: record[key] for key in _LABELS if key in record}
@@ -78,37 +110,13 @@ def _plain(value: Any) -> Any:
     return array.tolist() if array.dtype.kind in "biu" else array.astype(str).tolist()
 
 
-def _code_behind(definition: Any, weighting: str) -> list[str]:
-    """The statements of its module that define or register it, or give a name that those use.
-
-    So other weightings, data sets and comments can join the module without its runs being repeated.
-    """
-    statements = ast.parse(Path(inspect.getfile(definition)).read_bytes()).body
-    lines, first = inspect.getsourcelines(definition)
-    last, names = first + len(lines) - 1, factors_of(weighting)
-    used = [
-        statement
-        for statement in statements
-        if statement.lineno <= last <= (statement.end_lineno or 0)
-        or any(isinstance(n, ast.Constant) and n.value in names for n in ast.walk(statement))
-    ]
-    for statement in used:  # which grows
-        read = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        used += [s for s in statements if s not in used and read & _names_set_by(s)]
-    return [ast.unparse(statement) for statement in statements if statement in used]
-
-
-def _names_set_by(statement: ast.stmt) -> set[str]:
-    """As by `def a`, `a = 1`, `a[0] = 1` or `a.update()`."""
-    if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-        return {statement.name}
-    targets = [n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
-        targets.append(call.func.value)
-    return {
-        node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)
-    }
+def _names_in(cfg: CfgNode) -> set[str]:
+    """All by which it may ask for a user's model or weighting."""
+    values = [v if isinstance(v, (list, tuple)) else [v] for _, v in flatten(cfg)]
+    names = {name for value in values for name in value if isinstance(name, str)}
+    if definitions_of(cfg.MODEL.DW.WEIGHTING):
+        names |= {ANY_WEIGHTING, *factors_of(cfg.MODEL.DW.WEIGHTING)}
+    return names
 
 
 def _digest(parts: Iterable[Any]) -> str:

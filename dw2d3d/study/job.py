@@ -6,7 +6,8 @@ import platform
 import subprocess
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,11 @@ import dw2d3d
 from dw2d3d.config import load_config
 from dw2d3d.config.modules import import_modules
 from dw2d3d.engine import train
-from dw2d3d.engine.files import remove_checkpoints
+from dw2d3d.engine.files import remove_checkpoints, remove_run
 from dw2d3d.errors import UserError
+from dw2d3d.study.inputs import Inputs
 from dw2d3d.study.pictures import sample_detections
-from dw2d3d.study.runs import Run, job_lock
+from dw2d3d.study.runs import REVISION, Run, job_lock
 
 
 def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
@@ -30,7 +32,8 @@ def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
             return
         try:
             import_modules(imports)
-            outcome = _train(run, device)
+            with _as_planned(run, imports):
+                outcome = _train(run, device)
         except (UserError, OSError) as error:
             run.record("failed", error=str(error))
         except Exception:
@@ -38,6 +41,22 @@ def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
         else:
             run.record("finished", **outcome)
             remove_checkpoints(run.folder, keeping="model_final.pth")
+
+
+@contextmanager
+def _as_planned(run: Run, imports: Sequence[str]) -> Iterator[None]:
+    """A job may start days after its plan was made, and reads its data for as long as it runs."""
+    cfg = run._replace(start_from=None).cfg()
+    if _differ(run, Inputs(imports).digests(cfg).inputs):
+        raise UserError("its data, weights or imported code changed after the study began")
+    yield
+    if _differ(run, Inputs(()).data_digests(cfg).inputs):
+        remove_run(run.folder)  # or it would be resumed, if the data were changed back
+        raise UserError("its data changed while it trained")
+
+
+def _differ(run: Run, inputs: dict[str, Any]) -> bool:
+    return run.inputs is not None and any(run.inputs.get(key) != inputs[key] for key in inputs)
 
 
 def _train(run: Run, device: str) -> dict[str, Any]:
@@ -50,6 +69,7 @@ def _train(run: Run, device: str) -> dict[str, Any]:
     detections = sample_detections(trained) if run.arm is not None else []
     return {
         "results": results,
+        "revision": REVISION,
         "versions": _versions(device),
         "seconds_per_step": (time.perf_counter() - start) / steps if steps > 0 else None,
         "classes": list(trained.DATASETS.CLASSES),

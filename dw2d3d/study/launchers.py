@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -40,6 +41,12 @@ _ALTERNATIVES = {  # which Slurm refuses beside our default
     "cpus_per_task": {"cpus_per_gpu"},
     "mem": {"mem_per_cpu", "mem_per_gpu"},
 }
+# On the node's own disk, since compilers that share a cache over NFS trip over each other's files.
+_OWN_COMPILE_CACHE = (
+    'compiled=$(mktemp -d "${TMPDIR:-/tmp}/dw2d3d-$SLURM_JOB_ID-XXXXXX") || exit',
+    """trap 'rm -rf "$compiled"' EXIT""",
+    'export TORCHINDUCTOR_CACHE_DIR="$compiled" TRITON_CACHE_DIR="$compiled/triton"',
+)
 _LISTS = ("setup", "teardown", "srun_args")
 _PAUSED = ("SUSPENDED", "RESIZING", "CONFIGURING", "REQUEUE_HOLD")  # which submitit takes for ended
 _ACCOUNTING_LAG = 600  # seconds; a job that sacct does not know by then is gone
@@ -80,7 +87,7 @@ class Slurm:
     """Its jobs outlive the command, whose next start takes them up again."""
 
     def __init__(
-        self, imports: Sequence[str], folder: Path, options: Mapping[str, Any], slots: int | None
+        self, imports: Sequence[str], options: Mapping[str, Any], slots: int | None
     ) -> None:
         self.imports, self.slots = imports, slots or MAX_RUNS
         defaults = {
@@ -93,9 +100,10 @@ class Slurm:
         # Sites without GPUs refuse even a request for none.
         self.options = {k: v for k, v in options.items() if (k, v) != ("gpus_per_node", 0)}
         self.device = "cuda" if self.options.keys() & _GPU_REQUESTS else "cpu"
-        # PyTorch's own place is in each node's /tmp, where every seed would compile again.
-        cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR", str(folder / "compiled"))
-        self.python = _python({"TORCHINDUCTOR_CACHE_DIR": cache})
+        usual = f"{tempfile.gettempdir()}/torchinductor_"  # as importing PyTorch's compiler sets it
+        if os.environ.get("TORCHINDUCTOR_CACHE_DIR", usual).startswith(usual):
+            self.options["setup"] = [*_OWN_COMPILE_CACHE, *self.options.get("setup", [])]
+        self.python = _python({})
 
     def start(self, run: Run) -> submitit.Job:
         logs, note = run.folder / "jobs", run.folder / "slurm_job"

@@ -67,7 +67,7 @@ def plan_study(
 class _Planner:
     def __init__(self, study: Study, folder: Path, overrides: Sequence[str], adapt: Adapter):
         self.study, self.overrides, self.adapt = study, overrides, adapt
-        self.inputs, self.folders = Inputs(), RunFolders(folder / "runs")
+        self.inputs, self.folders = Inputs(study.imports), RunFolders(folder / "runs")
 
     def runs_of(self, name: str) -> dict[str, list[Run]]:
         detector, runs = self.study.detectors[name], {}
@@ -128,15 +128,15 @@ class _Planner:
         solver.CHECKPOINT_PERIOD = min(solver.CHECKPOINT_PERIOD, _period(steps, _CHECKPOINTS))
         if arm is not None:
             cfg.TEST.EVAL_PERIOD = cfg.TEST.EVAL_PERIOD or _period(steps, self.study.evaluations)
-        inputs = self.inputs.digests(cfg)
+        inputs, edited = self.inputs.digests(cfg)
         if start_from:
             inputs["start_from"] = start_from.folder.name
         runs, plain = [], {**plain_config(cfg), "OUTPUT_DIR": ""}
         for seed in [0] if arm is None else self.study.seeds:
             config = {**plain, "SEED": seed}
             label = f"{detector} shared" if arm is None else f"{detector} {arm} seed{seed}"
-            folder = self.folders.find(label, config, inputs)
-            runs.append(Run(folder, detector, arm, config, start_from))
+            folder = self.folders.find(label, config, inputs, edited)
+            runs.append(Run(folder, detector, arm, config, start_from, inputs))
         return runs
 
 

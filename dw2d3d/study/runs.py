@@ -23,11 +23,17 @@ from dw2d3d.structures.text import parse_json
 
 FORMAT = 1  # of plan.json, outcome.json and report.json
 
+# In outcome.json. It rises when a change of ours moves what the same config and data score.
+REVISION = 2
+
 # These do not change what a run learns.
 _FREE = (
     *("OUTPUT_DIR", "MODEL.DEVICE", "DATALOADER.NUM_WORKERS", "SOLVER.COMPILE"),
-    *("SOLVER.CHECKPOINT_PERIOD", "TEST.EVAL_PERIOD"),
+    *("SOLVER.CHECKPOINT_PERIOD", "TEST.EVAL_PERIOD", "DATASETS.ALLOW_OVERLAP"),
+    *("SOLVER.REFERENCE_WORLD_SIZE", "SOLVER.MAX_IMS_PER_BATCH"),  # a run is scaled already
 )
+# Keys that have joined, or left, those which DATASETS.KEEP lists.
+_KEPT_SINCE = re.compile(r"MODEL\.(RPN|RETINANET)\.|.*\.MAX_(PILLARS|VOXELS)_TEST")
 
 
 class Run(NamedTuple):
@@ -36,6 +42,7 @@ class Run(NamedTuple):
     arm: str | None  # None for a run that the arms start from
     config: dict[str, Any]  # by dotted key
     start_from: Run | None = None
+    inputs: dict[str, Any] | None = None  # the digests that it was planned with
 
     def __str__(self) -> str:
         role = "shared run" if self.arm is None else f"{self.arm}, seed {self.config['SEED']}"
@@ -88,23 +95,40 @@ class RunFolders:
     def __init__(self, root: Path) -> None:
         self.root = root
         plans = sorted(root.glob("*/plan.json"))
-        self.known = {_identity(_read(path)): path.parent for path in plans}
+        stored = {path.parent: _read(path) for path in plans}
+        self.known = {_identity(plan): folder for folder, plan in stored.items()}
+        self.undigested = {  # from before the files' contents and imported code were known
+            _identity(_as_released(plan)): folder
+            for folder, plan in stored.items()
+            if "files" not in plan["inputs"]
+        }
         self.unsaved: dict[Path, dict[str, Any]] = {}
+        self.outdated: list[Path] = []  # those of them that may have had other files
 
-    def find(self, label: str, config: dict[str, Any], inputs: dict[str, Any]) -> Path:
-        """`inputs` are digests of what the config only names: data, weights and code."""
+    def find(
+        self, label: str, config: dict[str, Any], inputs: dict[str, Any], edited: float
+    ) -> Path:
+        """`inputs` are digests of what the config only names: data, weights and code.
+
+        An undigested run stands, and takes them on, unless they were `edited` after its plan.
+        """
         plan = {"config": config, "inputs": inputs}
         identity = _identity(plan)
         if identity not in self.known:
             name = re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_")[-80:]
-            self.known[identity] = folder = self.root / f"{name}-{identity[:10]}"
-            self.unsaved[folder] = plan
+            folder = self.root / f"{name}-{identity[:10]}"
+            if earlier := self.undigested.pop(_identity(_as_released(plan)), None):
+                if edited <= (earlier / "plan.json").stat().st_ctime:
+                    folder = earlier
+                else:
+                    self.outdated.append(earlier)
+            self.known[identity], self.unsaved[folder] = folder, plan
         return self.known[identity]
 
     def empty(self, runs: Sequence[Run]) -> None:
         """Delete what they have trained, and what any run has that started from one of them."""
         names = {run.folder.name for run in runs}
-        for folder in self.known.values():
+        for folder in set(self.known.values()):
             if names & {folder.name, _read(folder / "plan.json")["inputs"].get("start_from")}:
                 _empty(folder)
 
@@ -146,6 +170,13 @@ def _read(path: Path) -> dict[str, Any]:
     if content["format"] > FORMAT:
         raise UserError(f"{path} is from a newer dw2d3d (format {content['format']}): upgrade")
     return content
+
+
+def _as_released(plan: dict[str, Any]) -> dict[str, Any]:
+    """What an undigested plan would hold of it."""
+    inputs = {key: v for key, v in plan["inputs"].items() if key not in ("files", "imports")}
+    kept = [key for key in plan["config"].get("DATASETS.KEEP", []) if not _KEPT_SINCE.match(key)]
+    return {"config": {**plan["config"], "DATASETS.KEEP": kept}, "inputs": inputs}
 
 
 def _identity(plan: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from filelock import FileLock
 from dw2d3d.cli import main
 from dw2d3d.data import catalog
 from dw2d3d.data.synth import write_streets
+from dw2d3d.study.job import carry_out
 
 ROOT = Path(__file__).parents[2]
 FCOS = "detectors: {FCOS: fcos_dw}\nevaluations: 1\n"
@@ -223,3 +224,49 @@ def test_a_study_that_names_its_data_can_be_tried_on_generated_data(started, tmp
     runpy.run_path(str(script), run_name="__main__")
     assert {run.config["DATASETS.TRAIN"][0] for run in started} == {"synth_train"}
     assert len(started) == 8
+
+
+def test_overwriting_keeps_the_users_files(compare, started, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/report.md").write_text("mine")
+    compare(FCOS + "seeds: 1", "--overwrite")
+    names = ("notes.txt", "inference/review.json", "model_1_best.pth")
+    mine = [started[0].folder / name for name in names]
+    for path in mine:
+        path.write_text("mine")
+    compare(FCOS + "seeds: 1", "--overwrite")
+    assert len(started) == 4 and "Loaded" not in (started[0].folder / "log.txt").read_text()
+    assert all(path.read_text() == "mine" for path in [*mine, tmp_path / "out/report.md.kept"])
+
+
+def test_a_test_set_must_give_fair_scores(compare, started, own_streets, streets):
+    (own_streets / "ImageSets/leaky.txt").write_text("000001\n000008")
+    with pytest.raises(SystemExit, match="1 of the 2 frames of the test set"):
+        compare(FCOS, "DATASETS.TEST", f"kitti:{own_streets}:leaky")
+    for label in own_streets.glob("training/label_2/*.txt"):
+        label.write_text("")
+    with pytest.raises(SystemExit, match="has no labels"):
+        compare(FCOS, "DATASETS.TEST", f"kitti:{own_streets}:val")
+    assert not started
+    (remark,) = compare(FCOS + "seeds: 1")["remarks"]  # the training set itself
+    assert remark.startswith("7 of the 7 frames")
+
+
+def test_data_that_changes_during_a_study_gives_no_verdict(compare, started, own_streets, tmp_path):
+    image = own_streets / "training/image_2/000007.png"
+    body = f"open({str(image)!r}, 'ab').write(b' '); return verdict.iou"
+    (tmp_path / "meddles.py").write_text(WEIGHTINGS.format(name="meddles", body=body))
+    study = FCOS + "seeds: 1\nimports: [meddles.py]\narms: [meddles]"
+    with pytest.raises(SystemExit, match="its data changed while it trained"):
+        compare(study, "DATASETS.TEST", f"kitti:{own_streets}:val")
+    assert not list(started[1].folder.glob("*.pth"))
+
+
+def test_a_job_does_not_train_code_that_was_edited_since_its_plan(compare, started, tmp_path):
+    module = tmp_path / "edited.py"
+    module.write_text(WEIGHTINGS.format(name="edited", body="return verdict.iou"))
+    compare(FCOS + "seeds: 1\nimports: [edited.py]\narms: [edited]")
+    started[1].forget_outcome()  # as if it were still in a queue
+    module.write_text(module.read_text().replace("verdict.iou", "verdict.prob"))
+    carry_out(started[1], [str(module)], "cpu")
+    assert "changed after the study began" in started[1].outcome()["error"]

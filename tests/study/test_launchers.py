@@ -66,25 +66,25 @@ def new_run(quick, tmp_path):
     return new
 
 
-def slurm(folder, imports=(), **options):
-    return launchers.Slurm(imports, folder, options, None)
+def slurm(imports=(), **options):
+    return launchers.Slurm(imports, options, None)
 
 
-def test_a_job_is_taken_up_again_for_as_long_as_slurm_has_it(cluster, new_run, tmp_path):
+def test_a_job_is_taken_up_again_for_as_long_as_slurm_has_it(cluster, new_run):
     run = new_run("a")
-    assert slurm(tmp_path).start(run).job_id == "1"
+    assert slurm().start(run).job_id == "1"
     for state in (None, "PENDING", "RUNNING", "SUSPENDED", "REQUEUED"):
         cluster.set_state(1, state)
-        job = slurm(tmp_path).start(run)
+        job = slurm().start(run)
         assert job.job_id == "1" and not job.done()
     cluster.set_state(1, "NODE_FAIL")
-    assert slurm(tmp_path).start(run).job_id == "2"
+    assert slurm().start(run).job_id == "2"
     cluster.set_state(2, None)  # long forgotten
     os.utime(run.folder / "slurm_job", (0, 0))
-    assert slurm(tmp_path).start(run).job_id == "3" and len(cluster.scripts()) == 3
+    assert slurm().start(run).job_id == "3" and len(cluster.scripts()) == 3
 
 
-def test_a_cancelled_job_fails_with_the_runs_that_wait_for_it(cluster, new_run, tmp_path):
+def test_a_cancelled_job_fails_with_the_runs_that_wait_for_it(cluster, new_run):
     class Cancelling(launchers.Slurm):
         def start(self, run):
             job = super().start(run)
@@ -93,7 +93,7 @@ def test_a_cancelled_job_fails_with_the_runs_that_wait_for_it(cluster, new_run, 
 
     shared = new_run("shared")
     arm = new_run("arm", start_from=shared)
-    run_all([shared, arm], Cancelling([], tmp_path, {}, None))
+    run_all([shared, arm], Cancelling([], {}, None))
     assert "job 1 ended without a result: CANCELLED" in shared.outcome()["error"]
     assert "shared run" in arm.outcome()["error"] and len(cluster.scripts()) == 1
 
@@ -108,12 +108,12 @@ def test_a_cancelled_job_fails_with_the_runs_that_wait_for_it(cluster, new_run, 
         ({"setup": "module load cuda"}, "\nmodule load cuda\n", "--setup"),
     ],
 )
-def test_options_replace_the_defaults(cluster, new_run, tmp_path, options, asked, not_asked):
-    slurm(tmp_path, **options).start(new_run("a"))
+def test_options_replace_the_defaults(cluster, new_run, options, asked, not_asked):
+    slurm(**options).start(new_run("a"))
     (script,) = cluster.scripts()
     assert asked in script and not_asked not in script
     with pytest.raises(UserError, match=r"cannot submit to Slurm.*partitions"):
-        slurm(tmp_path, partitions="gpu").start(new_run("b"))
+        slurm(partitions="gpu").start(new_run("b"))
 
 
 def test_the_command_submits_each_run_with_its_options(cluster, compare):
@@ -135,7 +135,7 @@ def test_at_its_time_limit_a_job_saves_and_is_queued_again(cluster, new_run, tmp
         "Trainer.before_step = lambda self: self.iter == 2 and signal.raise_signal(signal.SIGUSR2)"
     )
     run = new_run("a", "SOLVER.MAX_ITER", "5")
-    job = slurm(tmp_path, [str(tmp_path / "limit.py")], gpus_per_node=0).start(run)
+    job = slurm([str(tmp_path / "limit.py")], gpus_per_node=0).start(run)
     cluster.run(1)
     assert (cluster.folder / "controlled").read_text() == "requeue 1\n"
     assert checkpoint(run.folder, "model_latest")["iteration"] == 2
@@ -143,6 +143,18 @@ def test_at_its_time_limit_a_job_saves_and_is_queued_again(cluster, new_run, tmp
     cluster.run(1)
     assert job.done() and run.finished
     assert "from iteration 3" in (run.folder / "log.txt").read_text()
+
+
+def test_each_job_compiles_in_a_cache_of_its_own(cluster, new_run, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    monkeypatch.setenv("TMPDIR", str(cluster.folder))  # the node's own disk
+    show = 'cd "$TORCHINDUCTOR_CACHE_DIR" && echo $PWD $TRITON_CACHE_DIR >> "$TMPDIR/seen"; exit'
+    for job in (1, 2):
+        slurm(setup=show).start(new_run(f"run{job}"))
+        cluster.run(job)
+    caches = [Path(each) for each in (cluster.folder / "seen").read_text().split()]
+    assert len(set(caches)) == 4
+    assert all(cache.is_relative_to(cluster.folder) and not cache.exists() for cache in caches)
 
 
 def test_local_jobs_get_different_gpus_of_those_visible(new_run, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Which runs count as the same, and so are not trained again."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -102,3 +103,81 @@ def test_a_first_stage_is_planned_once_for_all_arms_and_seeds(tmp_path, rooms):
     stage, *runs = plan_study(study, tmp_path, data).in_order()
     assert stage.config["MODEL.META_ARCHITECTURE"] == "GeneralizedRCNN" and len(runs) == 4
     assert {run.cfg().MODEL.WEIGHTS for run in runs} == {str(stage.folder / "model_final.pth")}
+
+
+def test_a_file_mended_in_place_is_another_run(folders, own_streets):
+    keys = ["DATASETS.TRAIN", f"kitti:{own_streets}:train"]
+    detectors = {"A": Detector(Recipe("pointpillars_dw"))}
+    scan = own_streets / "training/velodyne/000003.bin"
+    first, status = folders(*keys, detectors=detectors), scan.stat()
+    scan.touch()
+    assert first == folders(*keys, detectors=detectors)
+    scan.write_bytes(scan.read_bytes()[:-16] + bytes(16))
+    os.utime(scan, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not first & folders(*keys, detectors=detectors)
+
+
+MODULES = {
+    "own_code.py": """import torch
+from detectron2.modeling import META_ARCH_REGISTRY
+from dw2d3d import register_weighting
+from dw2d3d.modeling.image.fcos import DWFCOS
+from own_parts import layers
+from own_parts.powers import power as exponent
+SCALE = 2
+torch.backends.own_flag = 1
+@register_weighting("own_code")
+def mine(positives, verdict): return SCALE * positives.ious ** exponent()
+""",
+    "own_model.py": """from own_code import *
+@META_ARCH_REGISTRY.register()
+class OwnModel(DWFCOS):
+    def widen(self): return layers.width() + 1
+""",
+    "own_parts/__init__.py": "",
+    "own_parts/layers.py": "from .sizes import WIDTH\ndef width(): return WIDTH\n",
+    "own_parts/sizes.py": "WIDTH = 8\n",
+    "own_parts/powers.py": "def power(): return 3\n",
+}
+UNUSED = """
+# a comment
+from detectron2.data import DatasetCatalog
+DatasetCatalog.register("more", list)
+@register_weighting("another")
+def another(positives, verdict): return positives.ious
+@META_ARCH_REGISTRY.register()
+class Another(DWFCOS): pass
+"""
+
+
+@pytest.fixture(scope="module")
+def own_modules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("code")
+    (folder / "own_parts").mkdir()
+    for name, text in MODULES.items():
+        (folder / name).write_text(text)
+    import_modules([str(folder / "own_model.py")])
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "standing"),
+    [
+        ("own_model.py", "+ 1", "+ 2", []),
+        ("own_parts/sizes.py", "8", "9", []),
+        ("own_code.py", "own_flag = 1", "own_flag = 0", []),
+        ("own_parts/powers.py", "3", "4", ["baseline"]),
+        ("own_model.py", "+ 1\n", f"+ 1\n{UNUSED}", ["baseline", "mine"]),
+    ],
+)
+def test_a_run_follows_the_imported_code_that_it_uses(
+    folders, own_modules, file, old, new, standing
+):
+    def planned(text):
+        (own_modules / file).write_text(text)
+        imports, arms = [str(own_modules / "own_model.py")], {"MODEL.DW.WEIGHTING": "own_code"}
+        keys = ["MODEL.META_ARCHITECTURE", "OwnModel"]
+        return folders(*keys, imports=imports, arms={"mine": arms}, seeds=[0])
+
+    both = planned(MODULES[file].replace(old, new)) & planned(MODULES[file])
+    assert sorted(folder.name.split("_")[1] for folder in both) == standing
