@@ -70,7 +70,9 @@ def report_study(study: Study, folder: Path, overrides: Sequence[str] = ()) -> F
     folder = folder.expanduser().resolve()
     plan = plan_study(study, folder, overrides)
     if not any(run.folder.exists() for run in plan.in_order()):
-        raise UserError(f"{folder} has no run of this study: give the options that it was run with")
+        raise UserError(
+            f"{folder} has no run of this study: give the options, data and code that it had"
+        )
     _refuse_to_replace(_foreign_reports(folder))
     return _report(plan, folder, smoke=False)
 
