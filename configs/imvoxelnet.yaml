@@ -24,3 +24,4 @@ SOLVER:
   LR_SCHEDULER_NAME: WarmupMultiStepLR
   STEPS: [22272, 30624]
   MAX_ITER: 33408
+CUDNN_BENCHMARK: False  # it would search again for each size of image

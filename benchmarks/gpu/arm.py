@@ -61,14 +61,16 @@ def run_arm(arm: Arm, gpu: Semaphore, pipe: Connection) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("dw2d3d").setLevel(logging.DEBUG)
     with TemporaryDirectory() as folder:
+        figures: Figures = {}
         try:
             trainer = _set_up(arm, folder)
-            with closing(_script(arm, trainer, _Share(gpu), pipe)) as script:
+            with closing(_script(arm, trainer, _Share(gpu), pipe, figures)) as script:
                 trainer.register_hooks([CallbackHook(before_step=lambda _: next(script))])
                 trainer.train()
         except Exception as error:
             logging.exception("The run failed")
-            pipe.send({"failure": f"{type(error).__name__}: {error}".splitlines()[0][:200]})
+            cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            pipe.send({**figures, "failure": cause})
 
 
 def _set_up(arm: Arm, folder: str) -> Trainer:
@@ -116,7 +118,9 @@ class _Share:
             self.inside = False
 
 
-def _script(arm: Arm, trainer: Trainer, share: _Share, pipe: Connection) -> Generator[None]:
+def _script(
+    arm: Arm, trainer: Trainer, share: _Share, pipe: Connection, figures: Figures
+) -> Generator[None]:
     step = trainer.step
     assert isinstance(step, CompiledStep)
     with share:
@@ -129,7 +133,6 @@ def _script(arm: Arm, trainer: Trainer, share: _Share, pipe: Connection) -> Gene
     pipe.send({"graphs": graphs, "difference": step.difference})
     pipe.recv()
 
-    figures: Figures = {}
     if not arm.dry_run:
         torch.cuda.reset_peak_memory_stats()
         yield from _steps(LOG_PERIOD)  # which uses up what was loaded while it waited
@@ -149,9 +152,10 @@ def _script(arm: Arm, trainer: Trainer, share: _Share, pipe: Connection) -> Gene
         figures["recompiles"] = counters["stats"]["unique_graphs"] - graphs
         figures["shapes"] = len(shapes)
     if arm.dw and not arm.dry_run:
-        step.fast = None
-        trainer.step = EagerStep(trainer.cfg, trainer.model, step.domain)
         yield from _steps(LOG_PERIOD - trainer.iter % LOG_PERIOD)
+        figures["overflows"], step.fast = step.overflows, None
+        trainer.step = EagerStep(trainer.cfg, trainer.model, step.domain)
+        yield from _steps(LOG_PERIOD)
         figures["eager"] = yield from _rate(trainer, _SECONDS / 2)
         figures["predict_ms"] = 1000 * _latency(trainer)
         if isinstance(step.domain, Images):
@@ -205,7 +209,7 @@ def _stock_rate(trainer: Trainer) -> float:
     for amp in (False, True):
         torch.cuda.empty_cache()
         step, seconds = stock_step(trainer, range(batch), amp), []
-        with suppress(*[RuntimeError] * amp):  # its FCOS mixes up dtypes
+        with suppress(*[RuntimeError, FloatingPointError] * amp):  # its FCOS mixes up dtypes
             for _ in range(6):
                 start = time.perf_counter()
                 step()

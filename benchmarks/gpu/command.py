@@ -43,6 +43,7 @@ _COLUMNS = {
     "graphs": ("Graphs", "d"),
     "host_waits": ("Host waits", "d"),
     "recompiles": ("Recompiles", "d"),
+    "overflows": ("Overflows", "d"),
     "shapes": ("Batch shapes", "d"),
     "difference": ("Check", ".2f"),
     "failure": ("Failure", ""),
@@ -97,7 +98,7 @@ def _dry_run(arms: list[Arm], patience: float) -> dict[str, Figures]:
 def _measure(arms: list[Arm], patience: float) -> dict[str, Figures]:
     # The arms share the cores, so each gets few threads and few of Inductor's workers.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    workers = max(2 * (os.cpu_count() or 1) // len(arms), 2)
+    workers = max(2 * len(os.sched_getaffinity(0)) // len(arms), 2)
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(workers, 16)))
     context = multiprocessing.get_context("spawn")
     gpu, started = context.Semaphore(_AT_ONCE), []

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from dw2d3d.engine.cuda_graph import CudaGraph
 from dw2d3d.engine.domains import Domain
 from dw2d3d.engine.step import EagerStep, Report
-from dw2d3d.engine.step_check import Reference, as_a_trial
-from dw2d3d.ops.custom import allow_kernels
+from dw2d3d.engine.step_check import Reference, as_a_trial, check_replay
+from dw2d3d.ops.custom import allow_kernels, twins_only
 from dw2d3d.ops.fixed_shapes import Demand, same_choices, trace
 from dw2d3d.structures.batches import map_tensors, round_up, tensors_of, to_device
 
@@ -35,6 +35,7 @@ _MOST_COMPILATIONS = 64  # in a process, for all its runs together
 # Draw and round as the eager step does. Without that, two kernels that work out the same IoU can
 # disagree on whether it is the largest.
 _INDUCTOR_OPTIONS = {"fallback_random": True, "emulate_precision_casts": True}
+_INDUCTOR_OPTIONS["triton.mix_order_reduction"] = False  # it would compile again for some sizes
 
 
 def build_step(cfg: CfgNode, model: nn.Module, domain: Domain) -> EagerStep:
@@ -102,7 +103,7 @@ class CompiledStep(EagerStep):
         self.wants_compiling, self.overflows = False, 0
         batch = min(batches, key=self._shapes)  # an unusual shape is a larger one
         self.shapes = self._shapes(batch)
-        with as_a_trial(self.model), torch.no_grad():
+        with as_a_trial(self.model), torch.no_grad(), twins_only():
             for each in batches:
                 self._measure(self.load(each))
         try:
@@ -135,7 +136,9 @@ class CompiledStep(EagerStep):
         if self.device.type != "cuda" or self.image_multiple:
             return lambda batch: self._run_compiled(to_device(batch, self.device))
         with as_a_trial(self.model):
-            return CudaGraph(self._run_compiled, batch)
+            graph = CudaGraph(self._run_compiled, batch)
+        check_replay(self.model, partial(graph, batch), partial(self._run_compiled, batch))
+        return graph
 
     def _run_compiled(self, batch: Any) -> Report:
         return self.backward(*self.compiled(map_tensors(self._as_tiles, batch)))

@@ -22,9 +22,16 @@ class CudaGraph:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream), _refusing_to_wait():
             run(self.batch)  # libraries set themselves up on a stream's first use
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        spare_state = generator.clone_state()
         # "thread_local" lets the loader's thread go on pinning memory.
-        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-            self.report = run(self.batch)
+        recording = torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local")
+        try:
+            with torch.cuda.stream(stream), recording:
+                self.report = run(self.batch)
+        except RuntimeError:  # which can leave the generator recording, and so unusable
+            generator.graphsafe_set_state(spare_state)
+            raise
 
     def __call__(self, batch: Any) -> Report:
         for fixed, tensor in zip(tensors_of(self.batch), tensors_of(batch)):

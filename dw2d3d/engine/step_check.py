@@ -17,14 +17,14 @@ from torch import Tensor, nn
 
 from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.step import Report
-from dw2d3d.ops.custom import checking_kernels, twins_only
+from dw2d3d.ops.custom import KERNEL_ERROR, checking_kernels, twins_only
 
 _TIMES_THE_NOISE = 2.5
 _ROUNDING = {True: 2**-8, False: 2**-11}  # of bf16, and of the TF32 that GPUs convolve in
 _SLACK = {True: 0.03, False: 0.005}  # relative
 _MOST_TRIALS = 12
 _NEGLIGIBLE = 0.01  # of the largest loss or gradient: anything smaller has that one's slack
-_KERNEL_ERROR = 0.05  # bf16 rounds by a tenth of this, and one tie in NMS moves many indices
+_REPLAY_ERROR = 0.5  # the order of a GPU's sums varies, and can change which RoIs are sampled
 
 
 Outcome = dict[str, Tensor]  # each loss, and each layer's gradient, flattened
@@ -52,7 +52,7 @@ class Reference:
             worst = max((_share(errors[name], allowed[name]), name) for name in errors)
             if worst[0] <= 1:
                 break
-        kernels = [(error / _KERNEL_ERROR, name) for name, error in self.kernel_errors.items()]
+        kernels = [(error / KERNEL_ERROR, name) for name, error in self.kernel_errors.items()]
         return max([worst, *kernels])
 
     def _distances(self, outcome: Outcome) -> dict[str, float]:
@@ -78,6 +78,19 @@ class Reference:
                 if own:
                     outcome[_GRADIENT + name] = torch.cat(own)
         return outcome
+
+
+def check_replay(model: nn.Module, replay: Callable[[], Report], run: Callable[[], Report]) -> None:
+    """A CUDA graph has the kernels that were checked, so this looks only for work left out."""
+    sizes = []
+    for step in (replay, run):
+        with as_a_trial(model):
+            torch.manual_seed(0)
+            loss = step().values[0]
+            norms = [weight.grad.norm() for weight in model.parameters() if weight.grad is not None]
+            sizes.append(torch.stack([loss, torch.stack(norms).norm()]))
+    if not torch.allclose(sizes[0], sizes[1], rtol=_REPLAY_ERROR):
+        raise RuntimeError("a replay of its CUDA graph gives another loss or gradient")
 
 
 def _share(error: float, allowed: float) -> float:

@@ -39,6 +39,7 @@ from dw2d3d.engine.step import EagerStep, Report
 from dw2d3d.engine.step_check import as_a_trial
 from dw2d3d.engine.weighting_check import WeightingCheck
 from dw2d3d.errors import UserError
+from dw2d3d.ops.custom import twins_only
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ class Trainer(TrainerBase):
     def _try_weighting(self) -> None:
         """The compiled step cannot be watched, so an eager one is, and then undone."""
         for batch in takewhile(lambda _: self.weighting_check.pending, self.upcoming):
-            with as_a_trial(self.model):
+            with as_a_trial(self.model), twins_only():
                 EagerStep.__call__(self.step, batch)
         self.weighting_check.finish()
 

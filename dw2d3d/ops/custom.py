@@ -1,15 +1,16 @@
 """Custom operators: a Triton kernel for a GPU, beside a slow twin that runs anywhere.
 
-`torch.compile` does not look inside an operator, so a loop in it does not break the graph.
+`torch.compile` does not look inside an operator, so a loop in it does not break the graph. A
+kernel's first call in a process is compared with its twin. If that fails, the twins take over.
 """
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -18,9 +19,12 @@ from torch import Tensor
 
 logger = logging.getLogger(__name__)
 
+KERNEL_ERROR = 0.05  # bf16 rounds by a tenth of this, and one tie in NMS moves many indices
+
 _LIBRARY = torch.library.Library("dw2d3d", "DEF")
 _kernels_allowed = True
 _errors: dict[str, float] | None = None
+_tried: set[tuple[str, torch.dtype]] = set()
 
 
 def operator(
@@ -41,11 +45,11 @@ def operator(
             with torch.autocast(first.device.type, enabled=False):
                 if not kernels or not _uses_kernels(first):
                     return twin(first, *others)
-                kernel = getattr(import_module(f"dw2d3d.ops.kernels.{kernels}"), name)
-                if _errors is None:
-                    return kernel(first, *others)
+                if _errors is None and (name, first.dtype) in _tried:
+                    return _kernel(kernels, name)(first, *others)
                 expected = twin(first, *others)
-                _errors[name] = max(_errors.get(name, 0), _error(kernel(first, *others), expected))
+                _compare(name, lambda: _kernel(kernels, name)(first, *others), expected)
+                _tried.add((name, first.dtype))
                 return expected
 
         _LIBRARY.define(name + schema)
@@ -84,6 +88,22 @@ def checking_kernels() -> Iterator[dict[str, float]]:
         _errors = None
 
 
+def _kernel(module: str, name: str) -> Callable[..., Any]:
+    return getattr(import_module(f"dw2d3d.ops.kernels.{module}"), name)
+
+
+def _compare(name: str, run_kernel: Callable[[], Any], expected: Any) -> None:
+    try:
+        error, fault = _error(run_kernel(), expected), "differs from its twin"
+    except Exception as cause:  # such as a missing C compiler
+        error, fault = math.inf, f"cannot run here ({type(cause).__name__}: {cause})"
+    if _errors is not None:
+        _errors[name] = max(_errors.get(name, 0), error)
+    if error > KERNEL_ERROR:
+        logger.warning("The kernel %s %s, so slower operators stand in", name, fault)
+        allow_kernels(False)
+
+
 def _error(found: Any, expected: Any) -> float:
     """Relative for real numbers. For indices, the share of them that differ."""
     if not isinstance(expected, Tensor):
@@ -95,18 +115,5 @@ def _error(found: Any, expected: Any) -> float:
 
 
 def _uses_kernels(tensor: Tensor) -> bool:
-    if not _kernels_allowed or tensor.dtype == torch.float64:
-        return False
-    return _triton_runs() if tensor.is_cuda else os.environ.get("TRITON_INTERPRET") == "1"
-
-
-@cache
-def _triton_runs() -> bool:
-    try:
-        from triton.runtime import driver
-
-        driver.active.get_current_target()  # which builds its launcher with the C compiler
-    except Exception as error:
-        logger.warning("Triton cannot run here, so slower operators stand in: %s", error)
-        return False
-    return True
+    runs_triton = tensor.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"
+    return _kernels_allowed and runs_triton and tensor.dtype != torch.float64

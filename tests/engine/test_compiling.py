@@ -31,6 +31,7 @@ def use_compiler(monkeypatch):
 
     monkeypatch.setenv(FORCE, "1")
     monkeypatch.setattr(custom, "_kernels_allowed", True)  # a failed check turns them off
+    monkeypatch.setattr(custom, "_tried", set())
     use(lambda function, **options: function)
     return use
 
@@ -108,6 +109,21 @@ def test_a_wrong_kernel_trips_the_check(train_net, use_compiler, monkeypatch, fa
     run = train_net("second_dw", *COMPILED, "SOLVER.AMP.ENABLED", amp, "DATASETS.TEST", "")
     assert (log_of(run).count(GIVES_UP), AGREES in log_of(run)) == (bool(fault), not fault)
     assert custom._kernels_allowed == (not fault)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("kernel", [None, lambda features, *_: features.new_ones(1, 1)])
+def test_the_twins_take_over_from_a_broken_kernel(
+    train_net, use_compiler, monkeypatch, compiled, kernel
+):
+    keys = [*FLOAT32, "DATASETS.TEST", ""]
+    with_twins = train_net("second_dw", *keys, output="twins")
+    kernels = SimpleNamespace(sparse_conv=kernel)
+    monkeypatch.setitem(sys.modules, "dw2d3d.ops.kernels.triton_sparse", kernels)
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    run = train_net("second_dw", *keys, "SOLVER.COMPILE", compiled)
+    assert log_of(run).count("slower operators stand in") == 1
+    torch.testing.assert_close(weights(run), weights(with_twins), rtol=0, atol=0)
 
 
 def test_training_goes_on_as_if_eager_when_compiling_fails(train_net, use_compiler):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dw2d3d.engine.step import Report
-from dw2d3d.engine.step_check import Reference
+from dw2d3d.engine.step_check import Reference, check_replay
 
 
 def difference(seed, fault=0.0):
@@ -28,3 +28,19 @@ def test_rounding_in_a_touchy_loss_seldom_raises_an_alarm():
 @pytest.mark.parametrize("fault", [3.0, torch.nan])
 def test_a_fault_beyond_that_rounding_always_does(fault):
     assert all(difference(seed, fault) > 1 for seed in range(20))
+
+
+def test_a_replay_that_leaves_out_the_backward_is_refused():
+    model = torch.nn.Linear(4, 1)
+    for weight in model.parameters():
+        weight.grad = torch.zeros_like(weight)
+
+    def step(backward=True):
+        loss = model(torch.rand(4)).square()
+        if backward:
+            loss.backward()
+        return Report(["total_loss"], loss.detach(), {})
+
+    check_replay(model, step, step)
+    with pytest.raises(RuntimeError, match="another loss or gradient"):
+        check_replay(model, lambda: step(backward=False), step)

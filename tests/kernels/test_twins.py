@@ -1,12 +1,13 @@
 """Each Triton kernel against its twin: on a GPU, or with TRITON_INTERPRET=1 on a CPU."""
 
 import os
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
 
-from dw2d3d.ops import Sites, VoxelGrid, sparse_conv, voxelize
+from dw2d3d.ops import Sites, VoxelGrid, custom, sparse_conv, voxelize
 from dw2d3d.ops.custom import twins_only
 from dw2d3d.ops.fixed_shapes import trace
 from dw2d3d.ops.nms_2d import ranked_nms
@@ -29,6 +30,8 @@ def both(monkeypatch):
 
     launch, launched = KernelInterface.__getitem__, []
     monkeypatch.setattr(KernelInterface, "__getitem__", lambda *a: launched.append(a) or launch(*a))
+    # An operator's first call would give the twin's result.
+    monkeypatch.setattr(custom, "_tried", MagicMock(__contains__=lambda *_: True))
     torch.manual_seed(0)
 
     def call(function):

@@ -78,7 +78,7 @@ class AnchorHead(nn.Module):
         error = torch.cat([error[:, :6], error[:, 6:].sin()], 1)
         box = F.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=1 / 9).sum(1)
         direction = F.cross_entropy(directions, direction_of(targets[:, 6]), reduction="none")
-        counts = labels.new_zeros(len(labels)).index_add(0, match.frames, valid.to(labels.dtype))
+        counts = box.new_zeros(len(labels)).index_add(0, match.frames, valid.to(box.dtype))
         normalizer = counts.clamp(min=1).sum()
         terms = {
             "loss_cls": Term("class", focal.of_positives(logits, label), normalizer, background),
