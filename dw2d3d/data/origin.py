@@ -90,7 +90,7 @@ def _is_elsewhere(scan: np.ndarray, shift: np.ndarray, bounds: np.ndarray) -> bo
     if (np.abs(shift) < (bounds[3:] - bounds[:3]) / 2).all():
         return False
     here, there = (in_range(points, bounds).mean() for points in (scan, about(scan, shift)))
-    return there > max(2 * here, 0.05)
+    return bool(there > max(2 * here, 0.05))
 
 
 def _centres(records: list[Record]) -> np.ndarray:
