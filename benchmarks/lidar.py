@@ -48,8 +48,8 @@ def rows(options: Namespace) -> Iterator[Row]:
 
 def save_frames(data: str, file: str) -> None:
     from dw2d3d.data.catalog import load_dataset
-    from dw2d3d.data.kitti import read_scan
-    from dw2d3d.engine.frames import true_objects
+    from dw2d3d.data.formats.kitti import read_scan
+    from dw2d3d.viz.frames import true_objects
 
     arrays: dict[str, Any] = {}
     for number, record in enumerate(load_dataset(data, ["lidar"]).records[-BATCH:]):

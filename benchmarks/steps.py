@@ -19,7 +19,7 @@ from detectron2.utils.events import EventStorage
 
 from benchmarks.harness import DATA, Row, call_in, race
 from dw2d3d.config import load_config
-from dw2d3d.data.image_batches import ImageBatches
+from dw2d3d.data.pipelines.images import ImageBatches
 from dw2d3d.engine.set_up import set_up_training
 from dw2d3d.engine.trainer import Trainer
 from dw2d3d.modeling.image.dense import head_norm

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from dw2d3d.data.sunrgbd.preparing import prepare
+from dw2d3d.data.formats.sunrgbd.preparing import prepare
 from dw2d3d.errors import UserError
 
 

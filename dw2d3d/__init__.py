@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dw2d3d import core, ops
     from dw2d3d.config import add_dw_config
     from dw2d3d.core import detected_weight, register_weighting
-    from dw2d3d.engine.predictor import Predictor
+    from dw2d3d.inference.predictor import Predictor
 
 __all__ = ["Predictor", "add_dw_config", "core", "detected_weight", "ops", "register_weighting"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from dw2d3d.study import plots, wording
+from dw2d3d.study.report import plots, wording
 
 HERE = Path(__file__).parent
 TABLES = {

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require_detectron2()
     from dw2d3d.config import load_config
-    from dw2d3d.engine.checking import check_data, default_recipe
     from dw2d3d.engine.logs import console_log
+    from dw2d3d.tools.check_data import check_data, default_recipe
 
     if args.json and args.json.exists() and b'\n  "problems": {' not in args.json.read_bytes():
         raise UserError(f"--json names the file to write, and would replace {args.json}")

@@ -49,7 +49,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require_detectron2()
     from dw2d3d.study.compare import report_study, run_study, smoke_test
-    from dw2d3d.study.wording import summary
+    from dw2d3d.study.report.wording import summary
 
     if args.sbatch and not args.slurm:
         raise UserError("--sbatch needs --slurm")

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2()
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
         raise UserError(f"exporting needs more packages: pip install {' '.join(missing)}")
-    from dw2d3d.engine.exporting import export_onnx
+    from dw2d3d.inference.exporting import export_onnx
 
     output = args.output.expanduser()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # its advice is for a model's authors

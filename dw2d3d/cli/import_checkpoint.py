@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     require_detectron2()
-    from dw2d3d.engine.importing import import_checkpoint
+    from dw2d3d.checkpoint.mmdet3d import import_checkpoint
 
     classes = [name.strip() for name in args.classes.split(",")] if args.classes else []
     cfg, config_file, notes = import_checkpoint(

@@ -47,10 +47,10 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2()
     with _collector_paused():
         from dw2d3d.config.modules import import_modules
-        from dw2d3d.data.lone_frames import Parts
         from dw2d3d.engine.memory import keep_freed_memory
-        from dw2d3d.engine.predicting import predict_into
-        from dw2d3d.engine.predictor import Predictor
+        from dw2d3d.inference.lone_frames import Parts
+        from dw2d3d.inference.predicting import predict_into
+        from dw2d3d.inference.predictor import Predictor
 
     import_modules(args.imports)
     keep_freed_memory()

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from dw2d3d.data.cache import cached_folder
-from dw2d3d.data.coco import read_coco
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.kitti import read_kitti_images, read_kitti_scenes
-from dw2d3d.data.lidar import read_lidar
-from dw2d3d.data.sunrgbd import read_sunrgbd_images, read_sunrgbd_scenes
-from dw2d3d.data.voc import read_voc
+from dw2d3d.data.formats.coco import read_coco
+from dw2d3d.data.formats.kitti import read_kitti_images, read_kitti_scenes
+from dw2d3d.data.formats.lidar import read_lidar
+from dw2d3d.data.formats.sunrgbd import read_sunrgbd_images, read_sunrgbd_scenes
+from dw2d3d.data.formats.voc import read_voc
+from dw2d3d.data.io.cache import cached_folder
 from dw2d3d.errors import UserError
 from dw2d3d.structures import limits
 

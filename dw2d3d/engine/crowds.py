@@ -10,8 +10,8 @@ from detectron2.config import CfgNode
 
 from dw2d3d.config.values import get_key, set_key
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.engine.deriving.limits import allow_for_crowded_scans
 from dw2d3d.evaluation.coco import COCO_DETECTIONS, detection_limit
+from dw2d3d.modeling.lidar.deriving.limits import allow_for_crowded_scans
 
 logger = logging.getLogger(__name__)
 

@@ -11,15 +11,15 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils.events import EventStorage
 from torch import Tensor
 
-from dw2d3d.data.augment import augment
-from dw2d3d.data.camera_batches import CameraBatches, CameraDraws, CameraInputs
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.dataset import Dataset, Record
-from dw2d3d.data.image_batches import ImageBatches, ImageInputs, PaddedImageBatches
-from dw2d3d.data.object_noise import has_object_noise
-from dw2d3d.data.room_batches import RoomBatches, RoomInputs
-from dw2d3d.data.scan_inputs import ScanInputs
-from dw2d3d.data.scene_batches import SceneBatches
+from dw2d3d.data.pipelines.camera import CameraBatches, CameraDraws, CameraInputs
+from dw2d3d.data.pipelines.depth import RoomBatches, RoomInputs
+from dw2d3d.data.pipelines.images import ImageBatches, ImageInputs, PaddedImageBatches
+from dw2d3d.data.pipelines.lidar import SceneBatches
+from dw2d3d.data.pipelines.scan_inputs import ScanInputs
+from dw2d3d.data.transforms.augment import augment
+from dw2d3d.data.transforms.object_noise import has_object_noise
 from dw2d3d.errors import UserError
 from dw2d3d.evaluation.coco import CocoEvaluator
 from dw2d3d.evaluation.indoor import IndoorEvaluator

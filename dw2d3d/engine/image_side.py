@@ -10,11 +10,11 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import nn
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer
+from dw2d3d.checkpoint.saved_config import changed_keys, saved_config
+from dw2d3d.checkpoint.weights import HUB_PREFIX
+from dw2d3d.checkpoint.zoo import INPUT_KEYS
 from dw2d3d.config.values import flatten, get_key, set_key
-from dw2d3d.engine.checkpoint import Checkpointer
-from dw2d3d.engine.saved_config import changed_keys, saved_config
-from dw2d3d.engine.weights import HUB_PREFIX
-from dw2d3d.engine.zoo import INPUT_KEYS
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import detector_class
 

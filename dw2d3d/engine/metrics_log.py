@@ -11,8 +11,8 @@ from pathlib import Path
 from detectron2.utils import comm
 from detectron2.utils.events import CommonMetricPrinter, EventWriter, JSONWriter, TensorboardXWriter
 
-from dw2d3d.data.atomic import replacing
-from dw2d3d.engine.written import Written
+from dw2d3d.data.io.atomic import replacing
+from dw2d3d.engine.folder.written import Written
 from dw2d3d.structures.text import parse_json
 
 

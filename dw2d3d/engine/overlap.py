@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.digests import file_digests
+from dw2d3d.data.io.digests import file_digests
 from dw2d3d.errors import UserError
 
 _EMPTY_FILE = 256  # bytes. Two scans with a header and no points are not copies of one frame

@@ -15,11 +15,13 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.config.checks import warn_of_unused_gpu
-from dw2d3d.engine import files, signals
+from dw2d3d.engine import signals
 from dw2d3d.engine.classes import check_test_sets
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.first_stage import blaming_first_stage, first_stage_config, needs_first_stage
+from dw2d3d.engine.folder import files
 from dw2d3d.engine.image_side import load_starting_weights
 from dw2d3d.engine.logs import file_log
 from dw2d3d.engine.processes import on_main
@@ -27,7 +29,6 @@ from dw2d3d.engine.scan_checks import check_scans
 from dw2d3d.engine.set_up import load_datasets, load_detector, remark_on_overlap, set_up_training
 from dw2d3d.engine.testing import test
 from dw2d3d.engine.trainer import Results, Trainer
-from dw2d3d.engine.weights import read_weights
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from dw2d3d.data.dataset import Dataset, Record, named_boxes, spread_sample
-from dw2d3d.data.intensity import KEY, IntensityScale, top_intensity
-from dw2d3d.data.kitti import read_scan
-from dw2d3d.data.origin import in_range, is_rounded, origin_of, range_about, scan_centre
+from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.transforms.intensity import KEY, IntensityScale, top_intensity
+from dw2d3d.data.transforms.origin import in_range, is_rounded, origin_of, range_about, scan_centre
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import detector_class
 from dw2d3d.modeling.lidar.detector import AnchorDetector

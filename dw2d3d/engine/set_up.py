@@ -14,31 +14,36 @@ from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from torch import nn
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer, read_last
+from dw2d3d.checkpoint.saved_config import (
+    adopt_quirks,
+    check_same_model,
+    check_same_run,
+    saved_config,
+)
+from dw2d3d.checkpoint.weights import HUB_PREFIX, read_weights
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.order import seed_for
-from dw2d3d.engine import files
-from dw2d3d.engine.checkpoint import Checkpointer, read_last
+from dw2d3d.data.pipelines.order import seed_for
 from dw2d3d.engine.classes import check_test_sets, check_training_sets, classes_of, set_classes
 from dw2d3d.engine.crowds import allow_for_crowds
-from dw2d3d.engine.deriving import (
-    adopt_derived,
-    derive_settings,
-    training_classes,
-)
 from dw2d3d.engine.domains import Domain, domain_of
+from dw2d3d.engine.folder import files
 from dw2d3d.engine.image_side import adopt_image_side, load_starting_weights
 from dw2d3d.engine.memory import keep_freed_memory
 from dw2d3d.engine.overlap import check_overlap
 from dw2d3d.engine.processes import on_main
-from dw2d3d.engine.saved_config import adopt_quirks, check_same_model, check_same_run, saved_config
 from dw2d3d.engine.scan_checks import check_scans
 from dw2d3d.engine.solver import scale_as_saved, scale_to_processes
 from dw2d3d.engine.testing import check_inputs, test
 from dw2d3d.engine.trainer import Trainer
 from dw2d3d.engine.weighting_check import check_switched_on
-from dw2d3d.engine.weights import HUB_PREFIX, read_weights
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.lidar.deriving import (
+    adopt_derived,
+    derive_settings,
+    training_classes,
+)
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from detectron2.utils import comm
 
-from dw2d3d.data.loading import STOP_SIGNALS
+from dw2d3d.data.pipelines.loading import STOP_SIGNALS
 
 _PATIENCE = 2.0  # seconds; launchers pass one Ctrl-C on several times
 _NOTICE = b"\nStopping at a checkpoint. Repeat the signal to stop at once, without one.\n"

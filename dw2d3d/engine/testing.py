@@ -17,10 +17,11 @@ from torch import nn
 from torch.utils.data import BatchSampler
 
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.image_files import check_images
-from dw2d3d.data.loading import Loader
-from dw2d3d.engine import files, signals
+from dw2d3d.data.io.images import check_images
+from dw2d3d.data.pipelines.loading import Loader
+from dw2d3d.engine import signals
 from dw2d3d.engine.domains import Domain
+from dw2d3d.engine.folder import files
 from dw2d3d.engine.processes import on_main
 from dw2d3d.engine.trainer import Results
 

@@ -21,16 +21,16 @@ from detectron2.utils import comm
 from detectron2.utils.events import EventStorage, EventWriter
 from torch import Tensor, nn
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.config.unapplied import count_as_checked
 from dw2d3d.core import Weighting
 from dw2d3d.data.dataset import Record
-from dw2d3d.data.loading import Loader
-from dw2d3d.data.order import seed_for
+from dw2d3d.data.pipelines.loading import Loader
+from dw2d3d.data.pipelines.order import seed_for
 from dw2d3d.engine import signals
-from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.compiled_step import BATCHES_TO_MEASURE, OVERFLOW, CompiledStep, build_step
 from dw2d3d.engine.domains import Domain
-from dw2d3d.engine.files import LATEST, remove_results, write_results
+from dw2d3d.engine.folder.files import LATEST, remove_results, write_results
 from dw2d3d.engine.metrics_log import metric_writers
 from dw2d3d.engine.processes import as_on_main, on_main
 from dw2d3d.engine.snapshot import Snapshot

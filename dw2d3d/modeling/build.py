@@ -8,13 +8,18 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from torch import nn
 
 from dw2d3d.errors import UserError, blaming_config
-from dw2d3d.modeling.camera import imvoxelnet, mvxnet  # noqa: F401
 from dw2d3d.modeling.detector_3d import Detector3D
+from dw2d3d.modeling.detectors import (
+    imvotenet,  # noqa: F401
+    imvoxelnet,  # noqa: F401
+    mvxnet,  # noqa: F401
+    pointpillars,  # noqa: F401
+    second,  # noqa: F401
+    votenet,  # noqa: F401
+)
+from dw2d3d.modeling.detectors import parta2 as detector  # noqa: F401
 from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
 from dw2d3d.modeling.image.layers import use_quick_layers
-from dw2d3d.modeling.indoor import imvotenet, votenet  # noqa: F401
-from dw2d3d.modeling.lidar import pointpillars, second  # noqa: F401
-from dw2d3d.modeling.parta2 import detector  # noqa: F401
 from dw2d3d.modeling.weighting import refuse_other_weightings, weightings_of
 
 # These have the stock parts' parameters, and with DW off their losses.

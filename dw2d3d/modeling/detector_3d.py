@@ -7,9 +7,9 @@ from typing import Any
 from detectron2.structures import Instances
 from torch import nn
 
-from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.structures import Boxes3D
+from dw2d3d.structures.detections import Detections
 
 
 class Detector3D(nn.Module):

@@ -19,12 +19,12 @@ from dw2d3d.engine.classes import (
     labelled_classes,
     set_classes,
 )
-from dw2d3d.engine.deriving import derive_settings, training_classes
 from dw2d3d.engine.domains import Images, domain_of
 from dw2d3d.engine.overlap import check_overlap
 from dw2d3d.engine.scan_checks import check_scans
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.lidar.deriving import derive_settings, training_classes
 from dw2d3d.structures import Boxes3D
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan, blaming

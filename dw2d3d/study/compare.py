@@ -11,10 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dw2d3d.config.modules import import_modules
-from dw2d3d.engine.written import set_aside
+from dw2d3d.engine.folder.written import set_aside
 from dw2d3d.errors import UserError
 from dw2d3d.structures.text import parse_json
-from dw2d3d.study import report
 from dw2d3d.study.checks import check_plan
 from dw2d3d.study.definition import Study
 from dw2d3d.study.findings import findings
@@ -22,6 +21,7 @@ from dw2d3d.study.job import carry_out
 from dw2d3d.study.launchers import Local, Slurm
 from dw2d3d.study.plan import Plan, plan_study
 from dw2d3d.study.progress import Progress
+from dw2d3d.study.report import writing as report
 from dw2d3d.study.schedule import fails_with_its_start, run_all
 
 Figures = dict[str, Any]  # as in report.json

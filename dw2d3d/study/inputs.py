@@ -20,7 +20,7 @@ from dw2d3d.config.values import flatten
 from dw2d3d.core import definitions_of
 from dw2d3d.core.registry import factors_of
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.digests import file_digests
+from dw2d3d.data.io.digests import file_digests
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.study.code import ANY_WEIGHTING, ImportedCode, weighting_code
 

@@ -19,10 +19,10 @@ import dw2d3d
 from dw2d3d.config import load_config
 from dw2d3d.config.modules import import_modules
 from dw2d3d.engine import train
-from dw2d3d.engine.files import remove_checkpoints, remove_run
+from dw2d3d.engine.folder.files import remove_checkpoints, remove_run
 from dw2d3d.errors import UserError
 from dw2d3d.study.inputs import Inputs
-from dw2d3d.study.pictures import sample_detections
+from dw2d3d.study.report.pictures import sample_detections
 from dw2d3d.study.runs import REVISION, Run, job_lock
 
 

@@ -20,8 +20,8 @@ import torch
 from submitit.slurm.slurm import SlurmInfoWatcher
 
 import dw2d3d
-from dw2d3d.data.atomic import write_text
-from dw2d3d.data.loading import signals_blocked
+from dw2d3d.data.io.atomic import write_text
+from dw2d3d.data.pipelines.loading import signals_blocked
 from dw2d3d.errors import UserError
 from dw2d3d.study.definition import MAX_RUNS
 from dw2d3d.study.job import carry_out

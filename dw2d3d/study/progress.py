@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 from statistics import fmean
 
+from dw2d3d.study.report.wording import duration
 from dw2d3d.study.runs import Run
-from dw2d3d.study.wording import duration
 
 
 class Progress:

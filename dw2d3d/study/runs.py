@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.values import flatten, set_key
-from dw2d3d.data.atomic import write_text
-from dw2d3d.engine.files import remove_run
+from dw2d3d.data.io.atomic import write_text
+from dw2d3d.engine.folder.files import remove_run
 from dw2d3d.errors import UserError
 from dw2d3d.structures.text import parse_json
 

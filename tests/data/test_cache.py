@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from dw2d3d.data.cache import cached_folder
+from dw2d3d.data.io.cache import cached_folder
 
 FORKS = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -46,7 +46,7 @@ def test_a_version_is_deleted_only_once_no_process_uses_it(tmp_path):
 
 
 def test_a_file_is_read_again_only_after_it_has_changed(tmp_path, monkeypatch):
-    from dw2d3d.data import digests
+    from dw2d3d.data.io import digests
 
     files, reads, read = [str(tmp_path / name) for name in "ab"], [], digests._read
     monkeypatch.setattr(digests, "_read", lambda path: reads.append(path) or read(path))

@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 from dw2d3d.config import load_config
-from dw2d3d.data.fixed_point_resize import fixed_point_resize
-from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.transforms.fixed_point_resize import fixed_point_resize
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import box_corners
 

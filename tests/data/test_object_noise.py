@@ -5,7 +5,7 @@ import torch
 from shapely import Polygon
 
 from dw2d3d.config import load_config
-from dw2d3d.data.object_noise import add_object_noise, draw_noise
+from dw2d3d.data.transforms.object_noise import add_object_noise, draw_noise
 from dw2d3d.ops import box_corners, from_box_frame
 from dw2d3d.structures import Scenes
 

@@ -6,8 +6,8 @@ import torch
 
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.kitti import read_plane
-from dw2d3d.data.scene_batches import SceneBatches
+from dw2d3d.data.formats.kitti import read_plane
+from dw2d3d.data.pipelines.lidar import SceneBatches
 from dw2d3d.errors import UserError
 from dw2d3d.ops import points_in_boxes
 

@@ -8,8 +8,8 @@ from detectron2.data.datasets import load_coco_json
 from PIL import Image
 
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.image_batches import number_classes
-from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.pipelines.images import number_classes
 from dw2d3d.errors import MissingData, UserError
 
 

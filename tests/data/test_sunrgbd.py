@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dw2d3d.data.sunrgbd import (
+from dw2d3d.data.formats.sunrgbd import (
     CLASSES,
     read_cloud,
     read_sunrgbd_images,

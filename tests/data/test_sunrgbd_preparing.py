@@ -9,8 +9,13 @@ import pytest
 from PIL import Image
 from scipy.io import loadmat, savemat
 
-from dw2d3d.data.sunrgbd import preparing, read_cloud, read_sunrgbd_images, read_sunrgbd_scenes
-from dw2d3d.data.sunrgbd.preparing import prepare
+from dw2d3d.data.formats.sunrgbd import (
+    preparing,
+    read_cloud,
+    read_sunrgbd_images,
+    read_sunrgbd_scenes,
+)
+from dw2d3d.data.formats.sunrgbd.preparing import prepare
 from dw2d3d.errors import MissingData, UserError
 
 SCRIPT = Path(__file__).parents[2] / "datasets/prepare_sunrgbd.py"

@@ -10,7 +10,12 @@ from scipy.io import loadmat
 from shapely import Polygon
 
 from dw2d3d.cli import main
-from dw2d3d.data.sunrgbd import CLASSES, read_cloud, read_sunrgbd_images, read_sunrgbd_scenes
+from dw2d3d.data.formats.sunrgbd import (
+    CLASSES,
+    read_cloud,
+    read_sunrgbd_images,
+    read_sunrgbd_scenes,
+)
 from dw2d3d.data.synth import write_rooms
 from dw2d3d.data.synth.rooms.camera import DepthCamera
 from dw2d3d.data.synth.rooms.labels import label

@@ -9,8 +9,8 @@ from dw2d3d.config import load_config
 from dw2d3d.core import DetectedWeight, Weighting
 from dw2d3d.engine.compiled_step import FORCE, CompiledStep
 from dw2d3d.engine.first_stage import first_stage_config
+from dw2d3d.modeling.detectors.pointpillars import PointPillars
 from dw2d3d.modeling.image.fcos import DWFCOS
-from dw2d3d.modeling.lidar.pointpillars import PointPillars
 
 NO_TEST = ("DATASETS.TEST", "")
 

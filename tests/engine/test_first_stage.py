@@ -8,7 +8,7 @@ from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.engine.first_stage import first_stage_config
 from dw2d3d.engine.trainer import Trainer
-from dw2d3d.modeling.indoor.imvotenet import ImVoteNet
+from dw2d3d.modeling.detectors.imvotenet import ImVoteNet
 
 NO_TEST = ("DATASETS.TEST", "")
 

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 import torch
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer
+from dw2d3d.checkpoint.mmdet3d.convert import _with_classes
+from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.crowds import allow_for_crowds
-from dw2d3d.engine.importing.convert import _with_classes
 from dw2d3d.engine.set_up import load_detector
-from dw2d3d.engine.weights import read_weights
 from dw2d3d.modeling.build import build_detector
 from tests.engine.mmdet3d_twins import (
     CONFIGS,

@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 import torch
 
-from dw2d3d.data.loading import _Catching
+from dw2d3d.data.pipelines.loading import _Catching
 from tests.engine.commands import (
     NO_TEST,
     assert_same_training,

@@ -12,7 +12,7 @@ import torch
 from scipy.io import savemat
 
 from dw2d3d.core import DetectedWeight
-from dw2d3d.data import sunrgbd
+from dw2d3d.data.formats import sunrgbd
 from tests.engine.commands import NO_TEST, checkpoint, logged, results
 
 DETECTORS = ["fcos_dw", "retinanet_dw", "faster_rcnn_dw", "pointpillars_dw"]

@@ -8,10 +8,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 from dw2d3d import Predictor
+from dw2d3d.checkpoint.checkpointer import Checkpointer
+from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.config import load_config
-from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.set_up import load_detector
-from dw2d3d.engine.weights import read_weights
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from detectron2.structures import Boxes, BoxMode, Instances
 
-from dw2d3d.data.coco import read_coco
+from dw2d3d.data.formats.coco import read_coco
 from dw2d3d.evaluation.coco import CocoEvaluator, evaluate_coco
 
 FIGURES = "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dw2d3d.evaluation.kitti import evaluate_kitti
-from dw2d3d.evaluation.kitti_files import read_submission
+from dw2d3d.evaluation.kitti.files import read_submission
 
 LEVELS = ("easy", "moderate", "hard")
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from shapely import Polygon, box
 
-from dw2d3d.evaluation import kitti_overlaps
 from dw2d3d.evaluation.kitti import evaluate_kitti
+from dw2d3d.evaluation.kitti import overlaps as kitti_overlaps
 from dw2d3d.structures import KittiObjects
 
 LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}

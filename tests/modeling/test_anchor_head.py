@@ -8,9 +8,9 @@ from fvcore.nn import sigmoid_focal_loss
 
 from dw2d3d import detected_weight
 from dw2d3d.core import DetectedWeight, Weighting
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.anchors import AnchorClass, AnchorGrid, decode, encode
-from dw2d3d.modeling.lidar.assignment import assign
+from dw2d3d.modeling.heads.anchor_assignment import assign
+from dw2d3d.modeling.heads.anchor_head import AnchorHead
+from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid, decode, encode
 from dw2d3d.ops import paired_iou_3d, wrap_angle
 
 CLASSES = [

@@ -2,8 +2,8 @@
 
 import torch
 
-from dw2d3d.data.moves import move_points, move_projection
-from dw2d3d.modeling.indoor.image_cues import image_cues
+from dw2d3d.data.transforms.scene_augmentation import move_points, move_projection
+from dw2d3d.modeling.backbones.image_cues import image_cues
 from dw2d3d.structures import Cameras
 from dw2d3d.structures.rooms import Boxes2D
 

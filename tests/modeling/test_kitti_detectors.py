@@ -6,10 +6,10 @@ from torch.nn import functional as F
 
 from dw2d3d.config import load_config
 from dw2d3d.engine.domains import domain_of
+from dw2d3d.modeling.backbones.sparse_decoder import SparseDecoder
+from dw2d3d.modeling.backbones.sparse_encoder import SparseEncoder
+from dw2d3d.modeling.backbones.volume_network import VolumeNetwork
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.camera.volume_network import VolumeNetwork
-from dw2d3d.modeling.lidar.sparse_encoder import SparseEncoder
-from dw2d3d.modeling.parta2.decoder import SparseDecoder
 from dw2d3d.ops import Sites
 
 DETECTORS = ["second_dw", "parta2_dw", "mvxnet_dw", "imvoxelnet_dw"]

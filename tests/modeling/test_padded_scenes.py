@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from dw2d3d.config import load_config
-from dw2d3d.data.camera_batches import CameraDraws
+from dw2d3d.data.pipelines.camera import CameraDraws
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.ops.fixed_shapes import trace

@@ -13,10 +13,10 @@ from dw2d3d import detected_weight
 from dw2d3d.config import load_config
 from dw2d3d.core import DetectedWeight, Weighting
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.parta2.part_head import VoxelCentres, part_features, part_losses
-from dw2d3d.modeling.parta2.proposals import Rois, Targets, propose, sample
-from dw2d3d.modeling.parta2.roi_losses import decode_in_roi, encode_in_roi, roi_losses
-from dw2d3d.modeling.parta2.roi_network import roi_aware_pool
+from dw2d3d.modeling.heads.part_head import VoxelCentres, part_features, part_losses
+from dw2d3d.modeling.heads.roi_losses import decode_in_roi, encode_in_roi, roi_losses
+from dw2d3d.modeling.heads.roi_network import roi_aware_pool
+from dw2d3d.modeling.heads.roi_proposals import Rois, Targets, propose, sample
 from dw2d3d.ops import box_corners, paired_iou_3d
 
 CAR = torch.tensor([5, 1, -1, 4, 2, 1.5, 0.0])

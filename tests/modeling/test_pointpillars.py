@@ -6,8 +6,8 @@ import torch
 
 from dw2d3d.config import load_config
 from dw2d3d.engine.domains import domain_of
+from dw2d3d.modeling.backbones.pillar_encoder import PillarEncoder
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder
 from dw2d3d.ops import VoxelGrid, voxelize
 from dw2d3d.ops.fixed_shapes import trace
 

@@ -8,8 +8,8 @@ from detectron2.layers import Conv2d, get_norm
 from torch import nn
 from torch.nn import functional as F
 
+from dw2d3d.modeling.backbones.bev_network import BevNetwork
 from dw2d3d.modeling.image.layers import use_quick_layers
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
 from dw2d3d.ops.convolution import matmul
 
 

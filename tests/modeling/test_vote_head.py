@@ -8,9 +8,9 @@ from torch.nn import functional as F
 
 from dw2d3d import detected_weight
 from dw2d3d.core import DetectedWeight, Weighting
-from dw2d3d.modeling.indoor.proposals import Proposals, decode, encode_heading, output_widths
-from dw2d3d.modeling.indoor.vote_head import VoteHead
-from dw2d3d.modeling.indoor.vote_losses import proposal_losses, vote_loss
+from dw2d3d.modeling.heads.vote_head import VoteHead
+from dw2d3d.modeling.heads.vote_losses import proposal_losses, vote_loss
+from dw2d3d.modeling.heads.vote_proposals import Proposals, decode, encode_heading, output_widths
 from dw2d3d.ops import paired_iou_3d, points_in_boxes, wrap_angle
 
 MEANS = torch.tensor([[2.0, 1.5, 1.0], [0.8, 0.9, 1.2], [1.0, 1.0, 1.0]])

@@ -3,7 +3,7 @@ import pytest
 
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.dataset import named_boxes
-from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.formats.kitti import read_scan
 
 NAMES = {"Car": "vehicle", "Pedestrian": "walker", "Cyclist": "bike rider"}
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from dw2d3d.cli import main
-from dw2d3d.engine.checking import check
+from dw2d3d.tools.check_data import check
 
 
 @pytest.fixture

@@ -9,14 +9,14 @@ import yaml
 from dw2d3d.config import load_config
 from dw2d3d.config.loading import SHIPPED
 from dw2d3d.config.values import flatten
-from dw2d3d.data.origin import local_records
+from dw2d3d.data.transforms.origin import local_records
 from dw2d3d.engine.classes import set_classes
-from dw2d3d.engine.deriving import derive_settings, training_classes
-from dw2d3d.engine.deriving.by_class import best_anchor_ious
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.set_up import load_datasets
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.lidar.assignment import assign
+from dw2d3d.modeling.heads.anchor_assignment import assign
+from dw2d3d.modeling.lidar.deriving import derive_settings, training_classes
+from dw2d3d.modeling.lidar.deriving.by_class import best_anchor_ious
 
 CLASSES = ("bike rider", "vehicle", "walker")
 

@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
-from dw2d3d.data.camera_batches import read_pixels
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.image_batches import ImageBatches, ImageInputs
+from dw2d3d.data.pipelines.camera import read_pixels
+from dw2d3d.data.pipelines.images import ImageBatches, ImageInputs
 from dw2d3d.errors import UserError
 
 BOX = [10, 10, 30, 20]

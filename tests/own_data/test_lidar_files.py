@@ -7,11 +7,11 @@ from scipy.io import savemat
 
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.intensity import IntensityScale
-from dw2d3d.data.kitti import read_scan
-from dw2d3d.data.scan_inputs import ScanInputs
-from dw2d3d.data.scan_store import ScanStore
-from dw2d3d.data.sunrgbd import read_cloud
+from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.formats.sunrgbd import read_cloud
+from dw2d3d.data.pipelines.scan_inputs import ScanInputs
+from dw2d3d.data.pipelines.scan_store import ScanStore
+from dw2d3d.data.transforms.intensity import IntensityScale
 from dw2d3d.errors import UserError
 from dw2d3d.structures import limits
 

@@ -8,8 +8,8 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from dw2d3d import Predictor
-from dw2d3d.data.scene_batches import SceneBatches
-from dw2d3d.data.sunrgbd.labels import Labels
+from dw2d3d.data.formats.sunrgbd.labels import Labels
+from dw2d3d.data.pipelines.lidar import SceneBatches
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector

@@ -9,8 +9,8 @@ from PIL import Image
 from dw2d3d import Predictor
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
-from dw2d3d.data.bin_columns import count_columns
 from dw2d3d.data.catalog import load_dataset
+from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.errors import UserError
 
 

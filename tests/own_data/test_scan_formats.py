@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.kitti import read_scan
+from dw2d3d.data.formats.kitti import read_scan
 from dw2d3d.errors import UserError
 
 POINTS = np.array([[1.5, -2.25, 0.5, 10], [3, 4.75, -1.5, 200]], "<f4")

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
-from dw2d3d.engine.checkpoint import Checkpointer
 from dw2d3d.engine.classes import set_classes
 from dw2d3d.modeling.build import build_detector
 

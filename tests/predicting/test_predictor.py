@@ -8,7 +8,7 @@ import yaml
 from PIL import Image
 
 from dw2d3d import Predictor
-from dw2d3d.data.sunrgbd import read_cloud
+from dw2d3d.data.formats.sunrgbd import read_cloud
 from dw2d3d.engine import testing
 from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from dw2d3d.core import DetectedWeight
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.anchors import AnchorClass, AnchorGrid
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.pillar_encoder import PillarEncoder
+from dw2d3d.modeling.backbones.bev_network import BevNetwork
+from dw2d3d.modeling.backbones.pillar_encoder import PillarEncoder
+from dw2d3d.modeling.heads.anchor_head import AnchorHead
+from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid
 from dw2d3d.ops import VoxelGrid, rotate, voxelize
 
 pytorch3d_ops = pytest.importorskip("pytorch3d.ops", reason="PyTorch3D is not installed")

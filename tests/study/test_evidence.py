@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from dw2d3d.study import wording
 from dw2d3d.study.definition import read_study
+from dw2d3d.study.report import wording
 
 ROOT = Path(__file__).parents[2]
 REPORTS = ROOT / "reports"

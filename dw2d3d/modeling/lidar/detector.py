@@ -9,15 +9,15 @@ from detectron2.config import configurable
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dw2d3d.modeling.detections import Detections
+from dw2d3d.modeling.backbones.bev_network import BevNetwork
+from dw2d3d.modeling.backbones.voxel_points import Voxelizer
 from dw2d3d.modeling.detector_3d import Detector3D
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.voxel_points import Voxelizer
+from dw2d3d.modeling.heads.anchor_head import AnchorHead
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Cameras, Scenes
 from dw2d3d.structures.batches import to_device
+from dw2d3d.structures.detections import Detections
 
 
 class AnchorDetector(Detector3D):

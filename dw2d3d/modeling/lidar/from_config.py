@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.lidar.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.anchors import AnchorClass, AnchorGrid
-from dw2d3d.modeling.lidar.bev_network import BevNetwork
-from dw2d3d.modeling.lidar.sparse_encoder import SparseEncoder
-from dw2d3d.modeling.lidar.voxel_points import VoxelCaps, Voxelizer, sparse_shape
+from dw2d3d.modeling.backbones.bev_network import BevNetwork
+from dw2d3d.modeling.backbones.sparse_encoder import SparseEncoder
+from dw2d3d.modeling.backbones.voxel_points import VoxelCaps, Voxelizer, sparse_shape
+from dw2d3d.modeling.heads.anchor_head import AnchorHead
+from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from dw2d3d.data.sunrgbd.camera import PIXEL_SHIFT
+from dw2d3d.data.formats.sunrgbd.camera import PIXEL_SHIFT
 from dw2d3d.data.synth.pictures import pinhole, shade
 from dw2d3d.data.synth.rays import Hits, cast
 from dw2d3d.data.synth.solids import Solids, about

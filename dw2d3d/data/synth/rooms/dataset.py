@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from dw2d3d.data import sunrgbd
+from dw2d3d.data.formats import sunrgbd
 from dw2d3d.data.synth.rooms.camera import DepthCamera, random_tilt
 from dw2d3d.data.synth.rooms.labels import label
 from dw2d3d.data.synth.rooms.room import random_room

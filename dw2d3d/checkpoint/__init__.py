@@ -1,0 +1,1 @@
+"""Saving and loading checkpoints, and reading other code bases' weights."""

@@ -1,0 +1,1 @@
+"""One module for each FORMAT of a data set."""

@@ -1,0 +1,145 @@
+"""Reading PASCAL VOC's XML files, in its own layout or beside their images."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path, PureWindowsPath
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from detectron2.structures import BoxMode
+
+from dw2d3d.data.dataset import Dataset, Record, class_names
+from dw2d3d.data.formats.boxes_2d import add_object, check_boxes, upright_hull
+from dw2d3d.data.io.files import (
+    IMAGE_SUFFIXES,
+    Layout,
+    blaming,
+    files_by_stem,
+    first_few,
+    image_size,
+    note_unread,
+)
+from dw2d3d.data.io.images import check_image
+from dw2d3d.errors import MissingData, UserError
+from dw2d3d.structures import limits
+from dw2d3d.structures.text import decode, read_split
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+_LAYOUT = Layout("""FOLDER/
+  ImageSets/Main/{train,val}.txt   frame names, one to a line
+  Annotations/NAME.xml
+  JPEGImages/NAME.jpg
+or NAME.xml beside NAME.jpg, in FOLDER or in FOLDER/SPLIT""")
+
+
+def read_voc(root: Path, split: str | None) -> Dataset:
+    """Image records, whose annotations also say whether they are "difficult"."""
+    is_flat = not (_LAYOUT.existing(root) / "Annotations").is_dir()
+    if is_flat:
+        label_folder = image_folder = _LAYOUT.existing(root / (split or ""))
+    else:
+        label_folder, image_folder = root / "Annotations", _LAYOUT.existing(root / "JPEGImages")
+    labels = files_by_stem(label_folder, [".xml"])
+    images = files_by_stem(image_folder, IMAGE_SUFFIXES)
+    frames = list(labels)
+    if not frames:
+        raise MissingData(label_folder / "*.xml", _LAYOUT.text)
+    if split is not None and not is_flat:
+        frames = read_split(_LAYOUT.existing(root / "ImageSets" / "Main" / f"{split}.txt"), labels)
+    records, faults, found = [], [], dict[str, Path]()
+    for frame in frames:
+        path = labels.get(frame) or _LAYOUT.existing(label_folder / f"{frame}.xml")
+        tree = _parse(path)
+        # Files are often renamed after labelling, so the name inside comes second.
+        image = images.get(frame) or images.get(PureWindowsPath(_text(tree, "filename")).stem)
+        if image is None:
+            raise MissingData(image_folder / f"{frame}.jpg", _LAYOUT.text)
+        record, own_faults = _record(path, tree, image)
+        records.append({"image_id": frame, **record})
+        faults += own_faults
+        for annotation in record["annotations"]:
+            found.setdefault(annotation["category"], path)
+    if faults:
+        raise UserError(first_few(faults, "\n"))
+    if is_flat or split is None:  # otherwise a list has chosen the frames
+        read = {*labels.values(), *(Path(record["file_name"]) for record in records)}
+        there = {*label_folder.iterdir(), *image_folder.iterdir()}
+        note_unread(there - read, "being no XML file, nor the image of one")
+    check_boxes(records)
+    classes = class_names(found)
+    return Dataset(records, classes, {name: n for n, name in enumerate(classes, 1)}, form="voc")
+
+
+def _parse(path: Path) -> Element:
+    from defusedxml.ElementTree import fromstring  # it refuses entities, and so fetches nothing
+
+    limits.TEXT_BYTES.check(path.stat().st_size, path)
+    with blaming(path, "XML"):
+        content = path.read_bytes()
+        declared = _DECLARED.match(content)  # expat itself knows no Chinese or Japanese encoding
+        tree = fromstring(decode(content, path, declared[1].decode() if declared else "").lstrip())
+    for element in tree.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()  # without a namespace
+    if tree.tag != "annotation":
+        raise UserError(f"{path}: expected VOC's <annotation>, found <{tree.tag}>")
+    return tree
+
+
+def _record(path: Path, tree: Element, image: Path) -> tuple[Record, list[str]]:
+    """The record, and all in the file that cannot be read."""
+    height, width = image_size(image)
+    record: Record = {"file_name": str(image), "height": height, "width": width, "annotations": []}
+    objects = tree.findall("object")
+    limits.BOXES_2D.check(len(objects), path)
+    faults = []
+    try:
+        stated = {side: _number(tree, f"size/{side}", missing="0") for side in ("width", "height")}
+        if all(stated.values()) and stated != {"width": width, "height": height}:
+            check_image({**record, **stated})  # which says why
+    except ValueError as error:
+        faults.append(f"{path}, <size>: {error}")
+    for number, element in enumerate(objects, 1):
+        place = f"{path}, object {number}"
+        try:
+            add_object(record, *_annotation(element), place)
+        except ValueError as error:
+            faults.append(f"{place}: {error}")
+    return record, faults
+
+
+def _annotation(element: Element) -> tuple[dict[str, Any] | None, str]:
+    """The object, if it has a place in the image; and what is wrong with its box, if anything."""
+    name, difficult = _text(element, "name"), _text(element, "difficult")
+    if not name:
+        raise ValueError("<name> is missing")
+    if difficult.lower() not in _FLAGS:
+        raise ValueError(f"<difficult> must be 0 or 1, not {difficult!r}")
+    if not any((side.text or "").strip() for side in element.findall("bndbox/*")):
+        return None, "<bndbox> is missing or empty (left out)"
+    x1, y1, x2, y2 = (_number(element, f"bndbox/{x}") for x in ("xmin", "ymin", "xmax", "ymax"))
+    result: dict[str, Any] = {"category": name, "difficult": _FLAGS[difficult.lower()]}
+    fault = "xmax and ymax must be the far corner (drawn backwards)" * (x2 < x1 or y2 < y1)
+    (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
+    x1, y1 = x1 - 1, y1 - 1  # VOC numbers pixels from 1, and a box includes both of its ends
+    if degrees := _number(element, "attributes/attribute[name='rotation']/value", missing="0"):
+        x1, y1, width, height = upright_hull([x1, y1, x2 - x1, y2 - y1], degrees)  # of CVAT's
+        x2, y2 = x1 + width, y1 + height
+    return {**result, "bbox": [x1, y1, x2, y2], "bbox_mode": BoxMode.XYXY_ABS}, fault
+
+
+def _text(element: Element, tag: str) -> str:
+    return " ".join(element.findtext(tag, "").split())
+
+
+def _number(element: Element, tag: str, missing: str = "") -> float:
+    text = _text(element, tag) or missing
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{tag} must be a number, not {text!r}")
+    return number

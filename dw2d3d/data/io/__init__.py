@@ -1,0 +1,1 @@
+"""Scans, images and caches on disk."""

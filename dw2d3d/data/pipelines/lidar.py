@@ -1,0 +1,152 @@
+"""The host's share of a 3D batch: drawing every random choice, and copying points."""
+
+from __future__ import annotations
+
+import logging
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+
+from dw2d3d.data.dataset import Record
+from dw2d3d.data.formats.kitti import read_plane
+from dw2d3d.data.pipelines.order import Shuffled, seed_for
+from dw2d3d.data.pipelines.scan_store import NoScans, ScanStore
+from dw2d3d.data.transforms.augment import Draws
+from dw2d3d.data.transforms.intensity import IntensityScale
+from dw2d3d.data.transforms.object_noise import draw_noise
+from dw2d3d.data.transforms.origin import local_records
+from dw2d3d.data.transforms.scene_augmentation import draw_moves
+from dw2d3d.structures.batches import round_up
+from dw2d3d.structures.classes import per_class
+from dw2d3d.structures.kitti_levels import LEVELS
+from dw2d3d.structures.kitti_objects import DONT_CARE
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+logger = logging.getLogger(__name__)
+
+_PASTE_DEVIATIONS = 4  # above the mean number of pasted points
+
+
+class _Objects(NamedTuple):
+    """All N objects of the training set, frame by frame."""
+
+    frames: np.ndarray  # (N,)
+    clouds: np.ndarray  # (N,) numbers in the ScanStore
+    boxes: np.ndarray  # (N, 7)
+    labels: np.ndarray  # (N,) −1 for other classes
+    clear: np.ndarray  # (N,) whether it is seen well enough to paste
+
+
+class SceneBatches:
+    """Maps a range of positions in the run's endless sequence of frames to their `Draws`.
+
+    Its shapes are fixed when it is built, from the largest frame. Only a rare batch that draws
+    unusually many points to paste is larger.
+    """
+
+    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+        classes = list(cfg.DATASETS.CLASSES)
+        self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
+        records, has_scans = local_records(cfg, records), "scan_file" in records[0]
+        self.store = ScanStore(records, IntensityScale.of(cfg)) if has_scans else NoScans(records)
+        self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
+        self.objects = _list_objects(records, classes, self.store)
+        self.first_object = np.searchsorted(self.objects.frames, np.arange(len(records) + 1))
+        self.sizes = self.store.sizes[self.objects.clouds]
+
+        self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
+        least = per_class(self.settings.PASTE_MIN_POINTS, classes, "INPUT.LIDAR.PASTE_MIN_POINTS")
+        pools = [
+            np.flatnonzero(self.objects.clear & (self.objects.labels == c) & (self.sizes >= points))
+            for c, points in enumerate(least)
+        ]
+        self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
+        on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
+        self.planes = [read_plane(record) if on_plane else None for record in records]
+        if on_plane and all(plane is None for plane in self.planes):
+            logger.info("The data has no road planes, so pasted objects keep their own height")
+
+        self.scan_capacity = round_up(self.store.sizes[self.store.scans].max(), 1024)
+        self.box_capacity = round_up(np.diff(self.first_object).max(), 8)
+        drawn = [(count, self.sizes[pool]) for count, pool in zip(self.counts, pools) if len(pool)]
+        mean = sum(count * sizes.mean() for count, sizes in drawn)
+        variance = sum(count * sizes.var() for count, sizes in drawn)
+        self.paste_capacity = round_up(mean + _PASTE_DEVIATIONS * math.sqrt(variance), 1024)
+
+    def __getitem__(self, positions: range) -> Draws:
+        size, most_pasted = len(positions), max(sum(self.counts), 1)
+        frames = self.frames.take(positions.start, size)
+        owns = [np.arange(*self.first_object[frame : frame + 2]) for frame in frames]
+        drawn = [self._draw_objects(*each) for each in zip(positions, owns)]
+        paste_capacity = max(self.paste_capacity, *(self.sizes[each].sum() for each in drawn))
+        points = np.zeros((size, self.scan_capacity + paste_capacity, 4), np.float32)
+        scan_sizes = np.zeros(size, np.int64)
+        owners = np.full((size, paste_capacity), -1)
+        boxes = np.zeros((size, self.box_capacity + most_pasted, 7), np.float32)
+        labels = np.full(boxes.shape[:2], -1)
+        for row, (frame, own, pasted) in enumerate(zip(frames, owns, drawn)):
+            scan = self.store[self.store.scans[frame]]
+            points[row, : len(scan)], scan_sizes[row] = scan, len(scan)
+            for start, chosen in ((0, own), (self.box_capacity, pasted)):
+                boxes[row, start : start + len(chosen)] = self.objects.boxes[chosen]
+                labels[row, start : start + len(chosen)] = self.objects.labels[chosen]
+            if len(pasted):
+                owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
+                owners[row, : len(owner)] = owner
+                clouds = [self.store[cloud] for cloud in self.objects.clouds[pasted].tolist()]
+                added = np.concatenate(clouds, out=points[row, self.scan_capacity :][: len(owner)])
+                if (plane := self.planes[frame]) is not None:
+                    _lower_onto(plane, boxes[row, self.box_capacity :][: len(pasted)], added, owner)
+        shuffler = np.random.default_rng(seed_for(self.seed, "points", positions.start))
+        arrays = (
+            points,
+            scan_sizes,
+            owners,
+            *np.split(boxes, [self.box_capacity], 1),
+            *np.split(labels, [self.box_capacity], 1),
+            draw_moves(self.settings, self.seed, positions).numpy(),
+            shuffler.permutation(points.shape[1]),
+        )
+        noise = draw_noise(self.settings, self.seed, positions, boxes.shape[1])
+        tensors = [torch.from_numpy(np.ascontiguousarray(array)) for array in arrays]
+        return Draws._make([*tensors, noise])
+
+    def _draw_objects(self, position: int, own: np.ndarray) -> np.ndarray:
+        """Objects that would bring each class of a frame's own up to its count."""
+        own_labels = self.objects.labels[own]
+        return np.concatenate(
+            [
+                pool.take(position * count, min(count - (own_labels == c).sum(), len(pool.items)))
+                for c, (pool, count) in enumerate(zip(self.pools, self.counts))
+            ]
+        )
+
+
+def _lower_onto(
+    plane: np.ndarray, boxes: np.ndarray, points: np.ndarray, owner: np.ndarray
+) -> None:
+    """Move (K, 7) boxes and their (Q, 4) points, in place, by each box's height over the plane."""
+    heights = boxes[:, :3] @ plane[:3] - boxes[:, 5] / 2 * plane[2] + plane[3]
+    boxes[:, 2] -= heights
+    points[:, 2] -= heights[owner]
+
+
+def _list_objects(
+    records: list[Record], classes: list[str], store: ScanStore | NoScans
+) -> _Objects:
+    ids = {name: number for number, name in enumerate(classes)}
+    parts = []
+    for frame, record in enumerate(records):
+        if "objects" in record:
+            names, clear = record["objects"].names, LEVELS["hard"].admits(record["objects"])
+        else:
+            names, clear = record["names"], np.ones(len(record["names"]), bool)
+        rows = np.flatnonzero(names != DONT_CARE)
+        labels = np.array([ids.get(name, -1) for name in names[rows]], dtype=np.int64)
+        frames, clouds = np.full(len(rows), frame), store.scans[frame] + 1 + rows
+        parts.append((frames, clouds, record["boxes"][rows], labels, clear[rows]))
+    return _Objects(*map(np.concatenate, zip(*parts)))

@@ -1,0 +1,59 @@
+"""The device's share of a 3D batch: pasting and augmentation."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dw2d3d.data.transforms.object_noise import add_object_noise
+from dw2d3d.data.transforms.scene_augmentation import move_boxes, move_points
+from dw2d3d.ops import paired_iou_bev, points_in_boxes
+from dw2d3d.structures import Scenes
+
+
+class Draws(NamedTuple):
+    """B frames and the objects drawn for them. Padding is zeros, with label or owner −1."""
+
+    points: Tensor  # (B, S + Q, 4) the scan, then the points of the drawn objects
+    scan_sizes: Tensor  # (B,) how many of the S are real
+    owners: Tensor  # (B, Q) the drawn object of each of its points
+    own_boxes: Tensor  # (B, M, 7) also of other classes, which nothing may be pasted on
+    drawn_boxes: Tensor  # (B, K, 7)
+    own_labels: Tensor  # (B, M)
+    drawn_labels: Tensor  # (B, K)
+    moves: Tensor  # (B, 6) of the whole scene
+    order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
+    noise: Tensor | None  # (B, M + K, tries, 4) of each object, as `draw_noise` gives it
+
+
+def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
+    """The scenes to train on, and scalar statistics. Nothing here is random."""
+    scenes = _paste(draws)
+    is_pasted = scenes.labels[:, draws.own_labels.shape[1] :] >= 0
+    if draws.noise is not None:
+        solid = torch.cat([draws.own_boxes[..., 3] > 0, is_pasted], 1)
+        scenes = add_object_noise(scenes, solid, draws.noise)
+    points, boxes = move_points(scenes.points, draws.moves), move_boxes(scenes.boxes, draws.moves)
+    points, mask = (x.index_select(1, draws.order) for x in (points, scenes.point_mask))
+    statistics = {"pasted_objects": is_pasted.sum() / len(points)}
+    return Scenes(points, mask, boxes, scenes.labels), statistics
+
+
+def _paste(draws: Draws) -> Scenes:
+    """Add the drawn objects that meet no other box, in place of the points that were there."""
+    drawn, own_count = draws.drawn_boxes, draws.own_boxes.shape[1]
+    boxes = torch.cat([draws.own_boxes, drawn], 1)
+    meets = paired_iou_bev(drawn[:, :, None], boxes[:, None]) > 0
+    free = (draws.drawn_labels >= 0) & ~meets[..., :own_count].any(2)
+    number = torch.arange(drawn.shape[1], device=drawn.device)
+    earlier = number < number[:, None]
+    pasted = free & ~(meets[..., own_count:] & earlier & free[:, None]).any(2)
+
+    scan = draws.points[:, : -draws.owners.shape[1]]
+    real = torch.arange(scan.shape[1], device=scan.device) < draws.scan_sizes[:, None]
+    covered = (points_in_boxes(scan, drawn) & pasted[..., None]).any(1)
+    added = (draws.owners >= 0) & pasted.gather(1, draws.owners.clamp(min=0))
+    labels = torch.cat([draws.own_labels, torch.where(pasted, draws.drawn_labels, -1)], 1)
+    return Scenes(draws.points, torch.cat([real & ~covered, added], 1), boxes, labels)

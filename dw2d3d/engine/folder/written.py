@@ -1,0 +1,75 @@
+"""A folder's record of the files that its run wrote. No other file is deleted or replaced."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from dw2d3d.data.io.atomic import draft_of, write_text
+from dw2d3d.engine.folder.unrecorded import files_of_unrecorded_run
+from dw2d3d.errors import UserError
+from dw2d3d.structures.text import parse_json
+
+logger = logging.getLogger(__name__)
+
+RECORD = ".written.json"
+
+
+class Written:
+    """Names are relative to the folder. Only the process that has locked it may change them.
+
+    Attributes:
+        first_name: what the folder was called when the record began, which tells it from a copy.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.first_name = folder, folder.name
+        try:
+            record = parse_json((folder / RECORD).read_bytes(), RECORD)
+            self.first_name, names = record["folder"], map(Path, record["files"])
+            self.names = {str(x) for x in names if not x.is_absolute() and ".." not in x.parts}
+        except FileNotFoundError:
+            self.names = files_of_unrecorded_run(folder)
+        except (ValueError, LookupError, TypeError):
+            raise UserError(f"{folder / RECORD} is damaged: delete it, and try again") from None
+
+    def claim(self, *names: str) -> None:
+        """Record them before they are written. Another's file of such a name is set aside."""
+        for name in set(names) - self.names:
+            set_aside(self.folder / name)
+        self.add(names)
+
+    def add(self, names: Iterable[str]) -> None:
+        self.names.update(names)
+        self._save()
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Delete those that are recorded, with their drafts and the folders that this empties."""
+        names = self.names.intersection(names)
+        for path in (self.folder / name for name in names):
+            path.unlink(missing_ok=True)
+            draft_of(path).unlink(missing_ok=True)
+        for inner in sorted(
+            {x for name in names for x in Path(name).parents if x.name}, reverse=True
+        ):
+            with suppress(OSError):
+                (self.folder / inner).rmdir()
+        self.names -= names
+        self._save()
+
+    def _save(self) -> None:
+        record = {"folder": self.first_name, "files": sorted(self.names)}
+        write_text(self.folder / RECORD, json.dumps(record, indent=0) + "\n")
+
+
+def set_aside(path: Path) -> None:
+    """Make way for a file of ours, and keep what is there under a free name."""
+    if os.path.lexists(path):
+        options = (path.with_name(f"{path.name}.kept{number or ''}") for number in count())
+        kept = path.rename(next(option for option in options if not os.path.lexists(option)))
+        logger.warning("dw2d3d did not write %s, so it is kept as %s", path, kept.name)

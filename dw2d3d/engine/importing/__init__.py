@@ -1,5 +1,0 @@
-"""Turning MMDetection3D's checkpoints into ours."""
-
-from dw2d3d.engine.importing.convert import import_checkpoint
-
-__all__ = ["import_checkpoint"]

@@ -1,0 +1,1 @@
+"""Using a trained detector: `Predictor`, `predict` and `export`."""

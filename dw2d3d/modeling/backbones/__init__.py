@@ -1,0 +1,1 @@
+"""Feature extractors for 3D detectors."""

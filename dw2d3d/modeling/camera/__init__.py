@@ -1,1 +1,0 @@
-"""3D detectors that read a camera: alone, or beside the LiDAR."""

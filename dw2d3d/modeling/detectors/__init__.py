@@ -1,0 +1,1 @@
+"""One module and one `DetectorSpec` for each 3D detector."""

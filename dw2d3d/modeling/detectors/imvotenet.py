@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data.transforms import ResizeShortestEdge
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dw2d3d.modeling.backbones.image_cues import image_cues
+from dw2d3d.modeling.backbones.pointnet import PointLayers
+from dw2d3d.modeling.detectors.votenet import VoteNet, build_vote_head
+from dw2d3d.modeling.heads.vote_head import VoteHead
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.ops.fixed_shapes import draw_like
+from dw2d3d.ops.point_sampling import group
+from dw2d3d.structures.rooms import Boxes2D, Rooms
+
+_LEAST_SCORE, _MOST_BOXES = 0.1, 100
+
+
+@META_ARCH_REGISTRY.register()
+class ImVoteNet(VoteNet, GeneralizedRCNN):
+    """VoteNet with cues from a frozen Faster R-CNN's boxes (Qi et al., CVPR 2020).
+
+    It is that R-CNN too, so that it loads the R-CNN's checkpoint, and its own is complete. `head`
+    sees points and cues; the towers that see only one of them help in training alone.
+    """
+
+    sensors = ("depth", "camera")
+    image_parts = ("backbone", "proposal_generator", "roi_heads")
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        point_tower: VoteHead,
+        image_tower: VoteHead,
+        resize: ResizeShortestEdge,
+        **parts: Any,
+    ) -> None:
+        super().__init__(**parts)
+        self.point_tower, self.image_tower, self.resize = point_tower, image_tower, resize
+        width, classes = self.pointnet.out_channels, len(self.head.mean_sizes)
+        self.of_cues = PointLayers(5 + classes + 3, width, width, bias=True)
+        self._found: dict[int, tuple[Tensor, Tensor]] = {}  # by training frame
+        for name in self.image_parts:
+            self.get_submodule(name).requires_grad_(False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        parts = {**GeneralizedRCNN.from_config(cfg), **VoteNet.from_config(cfg)}
+        width = parts["pointnet"].out_channels
+        return {
+            **parts,
+            "point_tower": parts["head"],
+            "image_tower": build_vote_head(cfg, width, (width, width)),
+            "head": build_vote_head(cfg, 2 * width, (2 * width, width)),
+            "resize": ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
+        }
+
+    def train(self, mode: bool = True) -> ImVoteNet:
+        nn.Module.train(self, mode)
+        for name in self.image_parts:
+            self.get_submodule(name).eval()
+        return self
+
+    def prepare(self, rooms: Rooms) -> Rooms:
+        """With each image's 2D detections. A training frame is detected only once."""
+        assert rooms.cameras is not None
+        found = {} if rooms.frames is None else self._found
+        frames = range(len(rooms.points)) if rooms.frames is None else rooms.frames.tolist()
+        for frame, image, (height, width) in zip(frames, *rooms.cameras[:2]):
+            if frame not in found:
+                found[frame] = self._detect_2d(image[:, :height, :width])
+        corners, scores = map(torch.stack, zip(*(found[frame] for frame in frames)))
+        return rooms._replace(boxes_2d=Boxes2D(corners, scores))
+
+    def as_scenes(self, inputs: list[dict[str, Any]]) -> Rooms:
+        return self.prepare(super().as_scenes(inputs))
+
+    def seeds(self, rooms: Rooms) -> tuple[Tensor, Tensor]:
+        assert rooms.cameras is not None and rooms.boxes_2d is not None
+        (seeds, features), boxes = super().seeds(rooms), rooms.boxes_2d
+        if self.training:
+            luck, boxes = draw_like(seeds), _random_half(boxes)
+        else:  # the same draw every time, so that scores repeat
+            luck = torch.rand(seeds.shape[1:], generator=torch.Generator().manual_seed(0))
+            luck = luck.to(seeds.device).expand_as(seeds)
+        with torch.no_grad(), torch.autocast(seeds.device.type, enabled=False):
+            mean = self.get_buffer("pixel_mean").flatten()
+            seed, cues = image_cues(seeds, boxes, rooms.cameras, mean, luck)
+        return group(seeds, seed), torch.cat([group(features, seed), self.of_cues(cues)], 2)
+
+    def losses(self, rooms: Rooms) -> tuple[Scalars, Scalars]:
+        """Each loss as a weighted sum over the towers, and the joint tower's statistics."""
+        seeds, features = self.seeds(rooms)
+        towers = (self.head, self.point_tower, self.image_tower)
+        results = [
+            tower.losses(seeds, own, rooms.boxes, rooms.labels)
+            for tower, own in zip(towers, (features, *features.chunk(2, 2)))
+        ]
+        (joint, statistics), (points, _), (image, _) = results
+        return {k: 0.4 * joint[k] + 0.3 * (points[k] + image[k]) for k in joint}, statistics
+
+    @torch.no_grad()
+    def _detect_2d(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """One (3, H, W) image's row of `Boxes2D`."""
+        original = image.permute(1, 2, 0).contiguous().cpu().numpy()
+        resized = torch.tensor(self.resize.get_transform(original).apply_image(original))
+        frame = {
+            "image": resized.permute(2, 0, 1),
+            "height": image.shape[1],
+            "width": image.shape[2],
+        }
+        training, self.training = self.training, False  # which Detectron2 insists on
+        found = GeneralizedRCNN.inference(self, [frame])[0]["instances"]
+        self.training = training
+        found = found[found.scores > _LEAST_SCORE][:_MOST_BOXES]
+        scores = F.one_hot(found.pred_classes, len(self.head.mean_sizes)) * found.scores[:, None]
+        padding = (0, 0, 0, _MOST_BOXES - len(found))
+        return F.pad(found.pred_boxes.tensor, padding), F.pad(scores, padding)
+
+
+def _random_half(boxes: Boxes2D) -> Boxes2D:
+    real = boxes.scores.sum(2) > 0
+    rank = (draw_like(boxes.corners[..., 0]) - real.float()).argsort(1).argsort(1)
+    return Boxes2D(boxes.corners, boxes.scores * (2 * rank < real.sum(1, keepdim=True))[..., None])

@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from torch import Tensor
+
+from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
+from dw2d3d.modeling.backbones.layers import compute_dtype
+from dw2d3d.modeling.backbones.volume_network import VolumeNetwork
+from dw2d3d.modeling.heads.anchor_head import AnchorHead
+from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.lidar.from_config import build_anchor_head, build_grid
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.ops import VoxelGrid
+from dw2d3d.structures import Scenes
+
+
+@META_ARCH_REGISTRY.register()
+class ImVoxelNet(AnchorDetector):
+    """A volume filled from one image's finest features (Rukhovich et al., WACV 2022).
+
+    Args:
+        quirks: sample as MMDetection3D does, with corners aligned and also behind the camera.
+    """
+
+    sensors = ("camera",)
+    centres: Tensor  # (1, z · y · x, 3)
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        grid: VoxelGrid,
+        backbone: Backbone,
+        normalizer: Normalizer,
+        network: VolumeNetwork,
+        head: AnchorHead,
+        quirks: bool = False,
+    ) -> None:
+        super().__init__()
+        self.grid, self.quirks, self.level = grid, quirks, next(iter(backbone.output_shape()))
+        self.backbone, self.normalizer = backbone, normalizer
+        self.network, self.head = network, head
+        centres = grid.centres(*grid.place(torch.arange(math.prod(grid.shape))))
+        self.register_buffer("centres", centres[None], persistent=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        own, backbone = cfg.MODEL.IMVOXELNET, build_backbone(cfg)
+        grid = build_grid(cfg, [own.CELL_SIZE] * 3, strides=[])
+        finest = next(iter(backbone.output_shape().values()))
+        network = VolumeNetwork(finest.channels, grid.shape[2], own.WIDTHS)
+        return {
+            "grid": grid,
+            "backbone": backbone,
+            "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
+            "network": network,
+            "head": build_anchor_head(cfg, grid, network.out_channels, stride=1),
+            "quirks": cfg.MODEL.MMDET3D_QUIRKS,
+        }
+
+    def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
+        assert scenes.cameras is not None
+        features = self.backbone(self.normalizer(scenes.cameras))[self.level]
+        places = locate(self.centres, scenes.cameras, also_behind=self.quirks)
+        volume = sample(features, places, "nearest", align_corners=self.quirks)
+        volume = volume.unflatten(2, self.grid.shape[::-1])
+        volume = volume.to(compute_dtype(volume), memory_format=torch.channels_last_3d)
+        return self.head(self.network(volume)), {}

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from torch import Tensor, nn
+
+from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
+from dw2d3d.modeling.backbones.layers import RowLayers, RowNorm, linear_layer
+from dw2d3d.modeling.backbones.voxel_points import Occupied, describe_points
+from dw2d3d.modeling.detectors.second import SECOND
+from dw2d3d.modeling.lidar.from_config import build_sparse_parts
+from dw2d3d.ops import max_rows
+from dw2d3d.structures import Scenes
+
+
+@META_ARCH_REGISTRY.register()
+class MVXNet(SECOND):
+    """SECOND on points that carry the image features behind them (Sindagi et al., ICRA 2019).
+
+    Args:
+        backbone: under the name that a 2D detector's checkpoint has it.
+        width: of the point layers. Image and fused features are twice as wide.
+    """
+
+    sensors = ("lidar", "camera")
+    image_parts = ("backbone",)
+
+    @configurable
+    def __init__(
+        self, *, backbone: Backbone, normalizer: Normalizer, width: int, **lidar: Any
+    ) -> None:
+        super().__init__(**lidar)
+        self.backbone, self.normalizer = backbone, normalizer
+        levels, fused = backbone.output_shape(), 2 * width
+        self.laterals = nn.ModuleDict(
+            {name: nn.Conv2d(level.channels, fused, 3, padding=1) for name, level in levels.items()}
+        )
+        self.point_in, self.point_out = linear_layer(10, width), linear_layer(2 * width, width)
+        self.from_image = RowLayers(nn.Linear(len(levels) * fused, fused), RowNorm(fused))
+        self.from_point = RowLayers(nn.Linear(width, fused), RowNorm(fused))
+        for layer in (*self.laterals.values(), self.from_image[0], self.from_point[0]):
+            nn.init.xavier_uniform_(layer.get_parameter("weight"))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        width = cfg.MODEL.MVXNET.WIDTH
+        return {
+            **build_sparse_parts(cfg, in_channels=2 * width, caps=None),
+            "backbone": build_backbone(cfg),
+            "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
+            "width": width,
+        }
+
+    def voxel_features(self, scenes: Scenes, occupied: Occupied) -> Tensor:
+        voxels, count = occupied.voxels, len(occupied.sites)
+        (index, valid), site = occupied.kept_points()
+        # Float32: bf16 would round a point 64 m away to half a metre.
+        with torch.autocast(site.device.type, enabled=False):
+            own = self.point_in(describe_points(voxels, self.grid).flatten(0, 1)[index], valid)
+        shared = max_rows(own, site, count, valid).index_select(0, site)
+        own = self.point_out(torch.cat([own, shared], 1), valid)
+
+        assert scenes.cameras is not None
+        levels = self.backbone(self.normalizer(scenes.cameras))
+        places = locate(voxels.points[..., :3], scenes.cameras)
+        seen = [sample(conv(levels[k]), places, "bilinear") for k, conv in self.laterals.items()]
+        behind = torch.cat(seen, 1).transpose(1, 2).flatten(0, 1).index_select(0, index)
+        fused = (self.from_image(behind, valid) + self.from_point(own, valid)).relu()
+        return max_rows(fused, site, count, valid)

@@ -1,0 +1,118 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import Tensor
+
+from dw2d3d.core import Weighting
+from dw2d3d.errors import UserError
+from dw2d3d.modeling.backbones.sparse_decoder import SparseDecoder
+from dw2d3d.modeling.backbones.sparse_encoder import Level
+from dw2d3d.modeling.backbones.voxel_points import Occupied
+from dw2d3d.modeling.detectors.second import SECOND
+from dw2d3d.modeling.heads.part_head import PartHead, VoxelCentres, part_features, part_losses
+from dw2d3d.modeling.heads.roi_losses import decode_in_roi, roi_losses
+from dw2d3d.modeling.heads.roi_network import RoiNetwork, roi_aware_pool
+from dw2d3d.modeling.heads.roi_proposals import Rois, propose, sample
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.structures import Scenes
+from dw2d3d.structures.detections import Detections
+
+
+@META_ARCH_REGISTRY.register()
+class PartA2(SECOND):
+    """SECOND's boxes, scored and refined from the parts in them (Shi et al., TPAMI 2020).
+
+    Args:
+        proposals_train: how many anchors go into the proposals' NMS, and how many it may keep.
+        proposals_test: likewise.
+        rois_per_frame: how many proposals are drawn to train on.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        roi_network: RoiNetwork,
+        roi_weighting: Weighting,
+        proposals_train: tuple[int, int],
+        proposals_test: tuple[int, int],
+        rois_per_frame: int,
+        **first_stage: Any,
+    ) -> None:
+        super().__init__(**first_stage)
+        self.decoder = SparseDecoder(self.encoder.widths)
+        self.part_head = PartHead(self.encoder.widths[0])
+        self.roi_network, self.roi_weighting = roi_network, roi_weighting
+        self.proposals_train, self.proposals_test = proposals_train, proposals_test
+        self.rois_per_frame = rois_per_frame
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        own, width = cfg.MODEL.PARTA2, cfg.MODEL.VOXELS.WIDTHS[0]
+        if own.POOL_SIZE % 2:
+            raise UserError(f"MODEL.PARTA2.POOL_SIZE must be even, not {own.POOL_SIZE}")
+        network = RoiNetwork(width, size=own.POOL_SIZE, width=own.WIDTH, fc_width=own.FC_WIDTH)
+        return {
+            **super().from_config(cfg),
+            "roi_network": network,
+            "roi_weighting": build_weighting(cfg, applies=cfg.MODEL.DW.PARTA2_ROIS),
+            "proposals_train": (own.PRE_NMS_TOPK_TRAIN, own.POST_NMS_TOPK_TRAIN),
+            "proposals_test": (own.PRE_NMS_TOPK_TEST, own.POST_NMS_TOPK_TEST),
+            "rois_per_frame": own.ROIS_PER_FRAME_TRAIN,
+        }
+
+    def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
+        occupied = self.occupy(scenes)
+        predictions, counts, levels = self.predict_from(scenes, occupied)
+        boxes, labels = scenes.boxes, self.labels_in(scenes)
+        first_losses, statistics = self.head.losses(predictions, boxes, labels)
+        rois, targets = sample(self._propose(predictions), boxes, labels, self.rois_per_frame)
+        voxels = self._centres(occupied)
+        parts, logits, residuals = self._refine(levels, voxels, rois)
+        second_losses, second_statistics = roi_losses(
+            logits, residuals, rois, targets, self.roi_weighting, self.head.iou_backend
+        )
+        statistics.update({f"roi/{name}": value for name, value in second_statistics.items()})
+        losses = {**first_losses, **part_losses(parts, voxels, boxes, labels), **second_losses}
+        return losses, {**statistics, **counts}
+
+    def detect(self, scenes: Scenes) -> list[Detections]:
+        """The first stage's probability decides NMS, and the second stage's is the score."""
+        occupied = self.occupy(scenes)
+        predictions, _, levels = self.predict_from(scenes, occupied)
+        rois = self._propose(predictions)
+        _, logits, residuals = self._refine(levels, self._centres(occupied), rois)
+        refined = decode_in_roi(residuals, rois.boxes.flatten(0, 1)).view_as(rois.boxes)
+        found = []
+        for valid, *frame in zip(
+            rois.valid, refined, *rois.probs.max(2), logits.view_as(rois.valid)
+        ):
+            boxes, first, labels, second = (field[valid] for field in frame)
+            keep = self.head.survivors(Detections(boxes, first, labels))
+            keep = keep[second[keep].argsort(descending=True)]
+            found.append(Detections(boxes[keep], second[keep].sigmoid(), labels[keep]))
+        return found
+
+    def _propose(self, predictions: Tensor) -> Rois:
+        before, after = self.proposals_train if self.training else self.proposals_test
+        boxes, logits = self.head.decode_best(predictions, before)
+        return propose(boxes, logits.sigmoid(), after, training=self.training)
+
+    def _centres(self, occupied: Occupied) -> VoxelCentres:
+        cells = occupied.voxels.cells
+        centres = self.grid.centres(*self.grid.place(cells))
+        return VoxelCentres(centres.where(cells[..., None] >= 0, torch.nan), occupied.voxel_sites)
+
+    def _refine(
+        self, levels: list[Level], voxels: VoxelCentres, rois: Rois
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The voxels' part logits, and the RoI network's outputs."""
+        features = self.decoder(levels)
+        parts = self.part_head(features)
+        pooled = roi_aware_pool(rois, voxels, features, part_features(parts), self.roi_network.size)
+        return (parts, *self.roi_network(pooled, rois.valid.flatten()))

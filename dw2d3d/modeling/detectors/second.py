@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import Tensor
+
+from dw2d3d.modeling.backbones.sparse_encoder import Level, SparseEncoder
+from dw2d3d.modeling.backbones.voxel_points import Occupied, VoxelCaps, occupied_sites
+from dw2d3d.modeling.lidar.detector import VoxelDetector
+from dw2d3d.modeling.lidar.from_config import build_sparse_parts
+from dw2d3d.modeling.losses import Scalars
+from dw2d3d.ops import mean_rows
+from dw2d3d.structures import Scenes
+
+
+@META_ARCH_REGISTRY.register()
+class SECOND(VoxelDetector):
+    """Sparse encoder, bird's-eye network and anchor head (Yan et al., Sensors 2018)."""
+
+    encoder: SparseEncoder
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        voxels = cfg.MODEL.VOXELS
+        caps = VoxelCaps(voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN)
+        return build_sparse_parts(cfg, in_channels=4, caps=caps)
+
+    def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
+        return self.predict_from(scenes, self.occupy(scenes))[:2]
+
+    def occupy(self, scenes: Scenes) -> Occupied:
+        return occupied_sites(self.voxelizer(scenes.points, scenes.point_mask), self.grid)
+
+    def predict_from(
+        self, scenes: Scenes, occupied: Occupied
+    ) -> tuple[Tensor, Scalars, list[Level]]:
+        """What `predict` gives, and the encoder's levels."""
+        canvas, levels = self.encoder(occupied.sites, self.voxel_features(scenes, occupied))
+        return self.head(self.network(canvas)), {"dropped/points": occupied.voxels.dropped}, levels
+
+    def voxel_features(self, scenes: Scenes, occupied: Occupied) -> Tensor:
+        """(sites, C): here, the mean of each voxel's points."""
+        kept, site = occupied.kept_points()
+        points = occupied.voxels.points.flatten(0, 1)[kept.index]
+        return mean_rows(points, site, len(occupied.sites), kept.valid)

@@ -1,0 +1,1 @@
+"""Heads for 3D detectors, with their targets and losses."""

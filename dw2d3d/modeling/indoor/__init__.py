@@ -1,1 +1,0 @@
-"""VoteNet and ImVoteNet, for the points of a depth camera indoors."""

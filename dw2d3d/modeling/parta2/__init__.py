@@ -1,1 +1,0 @@
-"""Part-A2: SECOND, a part prediction for each voxel, and a second stage that pools them."""

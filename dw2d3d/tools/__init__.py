@@ -1,0 +1,1 @@
+"""Commands that inspect data and runs."""
