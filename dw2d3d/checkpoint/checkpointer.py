@@ -16,11 +16,7 @@ from torch import nn
 from dw2d3d.checkpoint.saved_config import saved_config, warn_of_another_model
 from dw2d3d.checkpoint.weights import FORMAT_KEY, FORMAT_VERSION, is_whole, read_weights
 from dw2d3d.data.io.atomic import replacing
-from dw2d3d.engine.folder.files import remove_leftovers, write_recorded
-from dw2d3d.engine.folder.written import Written
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.heads.anchors import YAWS
-from dw2d3d.modeling.lidar.detector import AnchorDetector
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +27,6 @@ class Checkpointer(DetectionCheckpointer):
     def __init__(self, model: nn.Module, cfg: CfgNode, **checkpointables: Any) -> None:
         super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
         self.cfg = cfg
-
-    def save(self, *names: str, **extras: Any) -> None:
-        """Under each name. The first becomes the last checkpoint, once all are written."""
-        folder = Path(self.save_dir)
-        Written(folder).claim(*(f"{name}.pth" for name in names))
-        for name in names:
-            self.write(folder / f"{name}.pth", **extras)
-        write_recorded(folder, "last_checkpoint", f"{names[0]}.pth")
-        remove_leftovers(folder)
 
     def write(self, path: Path, **extras: Any) -> None:
         checkpoint = {
@@ -65,7 +52,7 @@ class Checkpointer(DetectionCheckpointer):
         weights = checkpoint["model"]
         if checkpoint.get("backbone_only"):
             weights = self._place_backbone(weights, source)
-        if isinstance(self.model, AnchorDetector) and "classes" in checkpoint:
+        if hasattr(getattr(self.model, "head", None), "channels_of") and "classes" in checkpoint:
             weights = {**weights, **self._head_by_class(weights, checkpoint["classes"])}
         try:
             unfit = self._load_model({**checkpoint, "model": weights.copy()})
@@ -92,16 +79,17 @@ class Checkpointer(DetectionCheckpointer):
         logger.info("Loaded %s", source)
 
     def _head_by_class(self, weights: dict[str, Any], saved: list[str]) -> dict[str, Any]:
-        """The anchor head's saved outputs, moved to where this model has their classes.
+        """The head's saved outputs, moved to where this model has their classes.
 
         Those of a class that is new stay as they are.
         """
         classes, moved = list(self.cfg.DATASETS.CLASSES), {}
         shared = [name for name in classes if name in saved]
-        before, after = (_head_rows(names, shared) for names in (saved, classes))
-        for name, own in self.model.head.state_dict(prefix="head.").items():
+        head = self.model.head
+        before, after = (head.channels_of(names, shared) for names in (saved, classes))
+        for name, own in head.conv.state_dict(prefix="head.conv.").items():
             theirs = weights.get(name)
-            shape = (_head_rows(saved, saved).numel(), *own.shape[1:])
+            shape = (len(head.channels_of(saved, saved)), *own.shape[1:])
             if theirs is not None and theirs.shape == shape:
                 moved[name] = own.to(theirs, copy=True).index_copy_(0, after, theirs[before])
         return moved
@@ -142,17 +130,8 @@ def read_last(last: Path, cfg: CfgNode) -> dict[str, Any]:
     )
 
 
-_BOX_AND_DIRECTION = 7 + 2
 _OF_WEIGHTING = re.compile(r"(^|[._])weighting\.")  # as the heads name theirs
 _RESNET_STAGES = ("stem", "res2", "res3", "res4", "res5")
-
-
-def _head_rows(classes: list[str], chosen: list[str]) -> torch.Tensor:
-    """The channels of an anchor head that serve the chosen classes, in their order."""
-    channels = torch.arange(len(classes) * len(YAWS) * (len(classes) + _BOX_AND_DIRECTION))
-    anchors = [classes.index(name) for name in chosen]
-    outputs = [*anchors, *range(-_BOX_AND_DIRECTION, 0)]
-    return channels.view(len(classes), len(YAWS), -1)[anchors][..., outputs].flatten()
 
 
 def _some(faults: list[str]) -> str:

@@ -1,14 +1,13 @@
 """Comparing a config with the one that a checkpoint was trained with.
 
 Weights often fit a model that they were not trained for, such as one with other anchors. A key that
-the user `typed` as an override is taken to be changed on purpose.
+the user typed as an override is taken to be changed on purpose.
 """
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection
 from typing import Any
 
 import yaml
@@ -16,7 +15,7 @@ from detectron2.config import CfgNode
 
 from dw2d3d.checkpoint.weights import FORMAT_KEY
 from dw2d3d.config.defaults import default_config
-from dw2d3d.config.values import flatten, split_class
+from dw2d3d.config.values import flatten, typed_keys
 from dw2d3d.config.yaml_files import parse_yaml
 from dw2d3d.errors import UserError
 
@@ -37,19 +36,11 @@ def saved_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
     return dict(flatten(parse_yaml(checkpoint["config"], "the checkpoint's config")))
 
 
-def adopt_quirks(cfg: CfgNode, saved: dict[str, Any], typed: Collection[str]) -> None:
-    """Imported weights, and all that are trained from them, work only with their quirks."""
-    if "MODEL.MMDET3D_QUIRKS" not in typed:
-        cfg.MODEL.MMDET3D_QUIRKS = saved.get("MODEL.MMDET3D_QUIRKS", cfg.MODEL.MMDET3D_QUIRKS)
-
-
-def check_same_model(
-    cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
-) -> None:
+def check_same_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
     changes = changed_keys(cfg, saved)
-    _refuse_unmeant(changes, _DEFINES_THE_MODEL, source, typed)
+    _refuse_unmeant(changes, _DEFINES_THE_MODEL, source, cfg)
     for key, change in changes.items():
-        if _OF_TESTING.match(key) and key not in typed:
+        if _OF_TESTING.match(key) and key not in typed_keys(cfg):
             logger.warning("%s was saved with another test setting: %s %s", source, key, change)
 
 
@@ -60,14 +51,12 @@ def warn_of_another_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> N
             logger.warning("%s was trained with another model: %s %s", source, key, change)
 
 
-def check_same_run(
-    cfg: CfgNode, saved: dict[str, Any], source: str, typed: Collection[str]
-) -> None:
+def check_same_run(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
     changes = changed_keys(cfg, saved)
     for key in ("SOLVER.OPTIMIZER", "SOLVER.BACKBONE_LR_FACTOR"):  # the saved moments follow them
         if key in changes:
             raise UserError(f"{source} cannot be resumed with another {key}: it {changes[key]}")
-    _refuse_unmeant(changes, _DEFINES_THE_RUN, source, typed)
+    _refuse_unmeant(changes, _DEFINES_THE_RUN, source, cfg)
     for key, change in changes.items():
         logger.warning("Resuming with a change: %s %s", key, change)
 
@@ -83,13 +72,12 @@ def changed_keys(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
 
 
 def _refuse_unmeant(
-    changes: dict[str, str], matters: re.Pattern[str], source: str, typed: Collection[str]
+    changes: dict[str, str], matters: re.Pattern[str], source: str, cfg: CfgNode
 ) -> None:
-    chosen = {split_class(key)[0] for key in typed}
     unmeant = [
         f"  {key} {change}\n"
         for key, change in changes.items()
-        if matters.match(key) and key not in chosen
+        if matters.match(key) and key not in typed_keys(cfg)
     ]
     if unmeant:
         raise UserError(

@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from dw2d3d.cli.train import require_detectron2
+from dw2d3d.cli.train import add_import_argument, require_detectron2
 from dw2d3d.errors import UserError
 
 
@@ -18,21 +18,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="also write the findings to this file")
     folder = Path("output/check-data")
     add("--pictures", type=Path, default=folder, metavar="DIR", help=f"default: {folder}")
+    add_import_argument(parser)
     add("overrides", nargs="*", metavar="KEY VALUE", help="config keys to set")
 
 
 def run(args: argparse.Namespace) -> None:
     require_detectron2()
     from dw2d3d.config import load_config
+    from dw2d3d.config.modules import import_modules
     from dw2d3d.engine.logs import console_log
     from dw2d3d.tools.check_data import check_data, default_recipe
 
+    import_modules(args.imports)
     if args.json and args.json.exists() and b'\n  "problems": {' not in args.json.read_bytes():
         raise UserError(f"--json names the file to write, and would replace {args.json}")
     recipe = args.config_file or default_recipe(args.dataset)
     cfg = load_config(recipe, ["MODEL.DEVICE", "cpu", *args.overrides])
+    cfg.DATASETS.TRAIN = (args.dataset,)
     with console_log():
-        report = check_data(cfg, args.dataset, args.pictures)
+        report = check_data(cfg, args.pictures)
     print(f"\nChecked against {recipe}.\n{report}")
     if report.pictures:
         print(f"Look at the pictures in {args.pictures}: each box should hold its object.")

@@ -38,8 +38,6 @@ def run(args: argparse.Namespace) -> None:
     formats, more = _split_at_key(args.formats)
     later_inputs, last = _split_at_key(args.overrides)
     formats = [name for word in formats for name in word.lower().split(",") if name]
-    if unknown := [name for name in formats if name not in _FORMATS]:
-        raise UserError(f"--formats takes {', '.join(_FORMATS)}, not {unknown[0]}")
     if not inputs + later_inputs:
         raise UserError("name an image, a scan, a folder or a data set as INPUT")
     overrides = _as_pairs([*words, *more, *last])

@@ -35,7 +35,7 @@ def add_import_argument(parser: argparse.ArgumentParser) -> None:
         default=[],
         dest="imports",
         metavar="MODULE",
-        help="a .py file or module that registers your weightings or data sets; may be repeated",
+        help="a .py file or module that registers your own detectors or formats; may be repeated",
     )
 
 
@@ -96,14 +96,13 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     from dw2d3d.engine.logs import console_log
 
     import_modules(args.imports)  # with several GPUs, this is a new process
-    typed = args.overrides[::2]
     # Errors end here, since `launch` would wrap them in a traceback.
     try:
         with console_log():
             if args.eval_only:
-                engine.evaluate(cfg, typed=typed)
+                engine.evaluate(cfg)
             else:
-                engine.train(cfg, resume=args.resume, overwrite=args.overwrite, typed=typed)
+                engine.train(cfg, resume=args.resume, overwrite=args.overwrite)
     except MissingData as error:
         program = "python train_net.py" if Path("train_net.py").exists() else "dw2d3d train"
         sys.exit(

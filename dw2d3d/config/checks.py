@@ -5,17 +5,19 @@ from __future__ import annotations
 import logging
 import re
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import DERIVED_KEYS, RETIRED_KEYS
-from dw2d3d.config.values import flatten, split_class
+from dw2d3d.config.defaults import RETIRED_KEYS
+from dw2d3d.config.keys import DERIVED_KEYS, GROUPS
+from dw2d3d.config.values import flatten, split_class, typed_keys
+from dw2d3d.core.registry import factors_of
+from dw2d3d.core.weight import as_thresholds, check_factors
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.weighting import check_dw
 from dw2d3d.ops import check_iou_backend
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,6 @@ _CHOICES = {
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR", "Cyclic"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ("full_model", "norm", "value"),
-    "MODEL.ANCHOR_HEAD.PLACEMENT": ("centres", "ends"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     # Detectron2 has more, which our trainer does not do.
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler",),
@@ -33,11 +34,7 @@ _CHOICES = {
     "TEST.AUG.ENABLED": (False,),
     "TEST.PRECISE_BN.ENABLED": (False,),
 }
-_POSITIVE = re.compile(
-    r"SOLVER\.(MAX_ITER|IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)$"
-    r"|MODEL\.(PILLARS|VOXELS|BEV|PARTA2|MVXNET|IMVOXELNET|POINTNET)\."
-    r"|MODEL\.VOTE_HEAD\.(WIDTH|PROPOSALS|MEAN_SIZE)"
-)
+_POSITIVE = re.compile(r"SOLVER\.(MAX_ITER|IMS_PER_BATCH|ACCUMULATE|CHECKPOINT_PERIOD)$")
 _NOT_NEGATIVE = re.compile(
     r"SOLVER\.(BASE_LR|BACKBONE_LR_FACTOR)|DATALOADER\.NUM_WORKERS"
     r"|INPUT\.(LIDAR\.(?!ORIGIN|SCAN_CENTRE)|MAX_SIZE_TRAIN_FROM)"
@@ -51,7 +48,9 @@ def check_config(cfg: CfgNode) -> None:
         if values[key] not in choices:
             raise UserError(f"{key} must be {' or '.join(map(str, choices))}, not {values[key]!r}")
     for key, value in values.items():
-        if _POSITIVE.match(key) and min(_numbers(value)) <= 0:
+        group = GROUPS.get(key.rpartition(".")[0])
+        is_positive = group and group.positive and "THRESH" not in key
+        if (is_positive or _POSITIVE.match(key)) and min(_numbers(value)) <= 0:
             raise UserError(f"{key} must be above 0, not {value}")
         if _NOT_NEGATIVE.match(key) and min(_numbers(value)) < 0:
             raise UserError(f"{key} must not be negative")
@@ -66,11 +65,6 @@ def check_config(cfg: CfgNode) -> None:
     known = (*DERIVED_KEYS, *RETIRED_KEYS)
     if unknown := [key for key in cfg.DATASETS.KEEP if split_class(key)[0] not in known]:
         raise UserError(f"DATASETS.KEEP: {unknown[0]} is none of {', '.join(DERIVED_KEYS)}")
-    detector = cfg.MODEL.META_ARCHITECTURE
-    if detector in ("PanopticFPN", "SemanticSegmentor"):
-        raise UserError(f"{detector} is not supported: semantic labels are neither read nor scored")
-    if detector == "ProposalNetwork" and cfg.DATASETS.TEST:
-        raise UserError('proposals are not scored: set DATASETS.TEST ""')
     if len(set(cfg.DATASETS.CLASSES)) < len(cfg.DATASETS.CLASSES):
         raise UserError(f"DATASETS.CLASSES names a class twice: {cfg.DATASETS.CLASSES}")
     if cfg.MODEL.DEVICE.partition(":")[0] not in ("cpu", "cuda"):
@@ -79,17 +73,35 @@ def check_config(cfg: CfgNode) -> None:
         reason = _wrong_build() or "PyTorch finds no GPU"
         raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but {reason}")
     _check_scan_centre(cfg.INPUT.LIDAR)
-    _check_pointnet(cfg.MODEL.POINTNET)
     check_dw(cfg)
+    for keys in GROUPS.values():
+        if keys.check:
+            keys.check(cfg)
     try:
         check_iou_backend(cfg.MODEL.DW.IOU_BACKEND)
     except (ImportError, ValueError) as error:
         raise UserError(f"MODEL.DW.IOU_BACKEND: {error}") from None
 
 
-def warn_of_unused_gpu(cfg: CfgNode, typed: Collection[str]) -> None:
-    """For the start of training. `typed` are the keys that the user gave as overrides."""
-    if cfg.MODEL.DEVICE == "cpu" and "MODEL.DEVICE" not in typed and (reason := _wrong_build()):
+def check_dw(cfg: CfgNode) -> None:
+    """What can be checked of MODEL.DW before the classes are known."""
+    dw = cfg.MODEL.DW
+    try:
+        factors_of(dw.WEIGHTING)
+    except UserError as error:
+        raise UserError(f"MODEL.DW.WEIGHTING: {error}") from None
+    threshold = dw.IOU_THRESHOLD
+    try:
+        as_thresholds(list(threshold.values()) if isinstance(threshold, Mapping) else threshold)
+        check_factors(dw.ALPHA, dw.BETA)
+    except ValueError as error:
+        raise UserError(f"MODEL.DW: {error}") from None
+
+
+def warn_of_unused_gpu(cfg: CfgNode) -> None:
+    """For the start of training."""
+    is_chosen = "MODEL.DEVICE" in typed_keys(cfg)
+    if cfg.MODEL.DEVICE == "cpu" and not is_chosen and (reason := _wrong_build()):
         logger.warning("Training on the CPU, since %s", reason)
 
 
@@ -117,18 +129,6 @@ def _check_scan_centre(lidar: CfgNode) -> None:
         if len(list(map(float, lidar.SCAN_CENTRE))) in (0, 3):
             return
     raise UserError(f"INPUT.LIDAR.SCAN_CENTRE must be x, y and z, not {lidar.SCAN_CENTRE}")
-
-
-def _check_pointnet(pointnet: CfgNode) -> None:
-    levels = {len(pointnet[key]) for key in ("CENTRES", "RADII", "NEIGHBOURS", "WIDTHS")}
-    if len(levels) > 1 or len(pointnet.UP_WIDTHS) >= len(pointnet.WIDTHS):
-        raise UserError(
-            "MODEL.POINTNET.CENTRES, RADII, NEIGHBOURS and WIDTHS need one entry for every level, "
-            "and UP_WIDTHS fewer"
-        )
-    counts = [pointnet.POINTS, *pointnet.CENTRES]
-    if counts != sorted(counts, reverse=True) or counts[-1] < 3:
-        raise UserError("MODEL.POINTNET.POINTS and CENTRES must not grow, nor end below 3")
 
 
 def _numbers(value: Any) -> list[float]:

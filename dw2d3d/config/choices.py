@@ -7,9 +7,10 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import PER_CLASS_KEYS, default_config
+from dw2d3d.config.defaults import default_config
+from dw2d3d.config.keys import DEMOS, PER_CLASS_KEYS
 from dw2d3d.config.loading import SHIPPED, load_config
-from dw2d3d.config.values import flatten, get_key, set_key
+from dw2d3d.config.values import Source, flatten, get_key, set_key
 from dw2d3d.structures.classes import OTHERS
 
 
@@ -31,7 +32,7 @@ class Choices:
     def is_open(self, key: str) -> bool:
         return self._gives_way(key) and get_key(self.cfg, key) == get_key(self.recipe, key)
 
-    def settle(self, key: str, value: Any) -> None:
+    def settle(self, key: str, value: Any, source: Source = Source.DATA) -> None:
         """Set what is open of a key. For one that is given by class, so may `value` be."""
         if key in PER_CLASS_KEYS:
             classes = self.cfg.DATASETS.CLASSES
@@ -41,7 +42,7 @@ class Choices:
             value = {name: entry(value, name) if x is None else x for name, x in chosen.items()}
         elif not self.is_open(key):
             return
-        set_key(self.cfg, key, value)
+        set_key(self.cfg, key, value, source)
         self.settled.append(key)
 
     def unused_entries(self) -> list[str]:
@@ -74,10 +75,10 @@ def entry(setting: Any, name: str) -> Any:
 
 
 def _nearest_recipe(cfg: CfgNode) -> CfgNode:
-    """Of the detector's full, slim and demo forms, the one that differs in the fewest keys."""
-    name, forms = cfg.MODEL.META_ARCHITECTURE.lower(), [default_config()]
-    if (SHIPPED / "configs" / f"{name}.yaml").is_file():
-        full, slim = (SHIPPED / "projects" / f"{name}_dw{x}.yaml" for x in ("", "_small"))
-        forms = [load_config(full), load_config(slim), load_config(full, demo=True)]
+    """Of the detector's full, slim and demo recipes, the one that differs in the fewest keys."""
+    demo, recipes = DEMOS.get(cfg.MODEL.META_ARCHITECTURE), [default_config()]
+    if demo and (SHIPPED / "configs" / demo.name).is_file():
+        full, slim = (SHIPPED / "projects" / f"{demo.stem}_dw{x}.yaml" for x in ("", "_small"))
+        recipes = [load_config(full), load_config(slim), load_config(full, demo=True)]
     own = dict(flatten(cfg))
-    return min(forms, key=lambda form: sum(own.get(k) != v for k, v in flatten(form)))
+    return min(recipes, key=lambda recipe: sum(own.get(k) != v for k, v in flatten(recipe)))

@@ -11,7 +11,8 @@ from detectron2.config import CfgNode
 
 from dw2d3d.config.checks import check_config
 from dw2d3d.config.defaults import default_config
-from dw2d3d.config.values import flatten, get_key, keep, set_key, split_class
+from dw2d3d.config.keys import DEMOS
+from dw2d3d.config.values import Source, flatten, get_key, set_key, split_class
 from dw2d3d.config.yaml_files import read_yaml
 from dw2d3d.errors import UserError
 from dw2d3d.structures.limits import Limit
@@ -23,7 +24,7 @@ _FILES = Limit(100, "_BASE_ files")  # each counts as often as it is named
 
 
 def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool = False) -> CfgNode:
-    """The defaults, then a file or a shipped config's name, its demo form, and KEY VALUE pairs."""
+    """The defaults, then a file or a shipped config's name, its demo, and KEY VALUE pairs."""
     path = _find(Path(file))
     cfg = default_config()
     cfg.OUTPUT_DIR = f"output/{path.stem}"
@@ -35,27 +36,24 @@ def load_config(file: str | Path, overrides: Sequence[str] = (), *, demo: bool =
     return cfg
 
 
-def demo_form(cfg: CfgNode) -> Path:
-    """The file that would give it generated data, a small model and a short schedule."""
-    detector = cfg.MODEL.META_ARCHITECTURE.removeprefix("DW")
-    return SHIPPED / "configs" / "demo" / f"{detector.lower()}.yaml"
-
-
 def lay_demo_over(cfg: CfgNode) -> None:
-    if not demo_form(cfg).is_file():
-        raise UserError(f"{cfg.MODEL.META_ARCHITECTURE} has no demo form")
+    """Give it generated data, a small model and a short schedule."""
+    if cfg.MODEL.META_ARCHITECTURE not in DEMOS:
+        raise UserError(f"{cfg.MODEL.META_ARCHITECTURE} has no demo")
     chosen = {key: get_key(cfg, split_class(key)[0]) for key in cfg.DATASETS.KEEP}
-    _merge_file(cfg, demo_form(cfg))
+    _merge_file(cfg, DEMOS[cfg.MODEL.META_ARCHITECTURE])
     stay = [key for key, value in chosen.items() if get_key(cfg, split_class(key)[0]) == value]
     cfg.DATASETS.KEEP = tuple(stay)
 
 
-def apply_overrides(cfg: CfgNode, overrides: Sequence[str]) -> None:
+def apply_overrides(
+    cfg: CfgNode, overrides: Sequence[str], source: Source = Source.OVERRIDE
+) -> None:
     """Set KEY VALUE pairs, and check the config that results."""
     if len(overrides) % 2:
         raise UserError(f"overrides are KEY VALUE pairs, but found: {' '.join(overrides)}")
     for key, value in zip(overrides[::2], overrides[1::2]):
-        set_key(cfg, key, value)
+        set_key(cfg, key, value, source)
     check_config(cfg)
 
 
@@ -78,17 +76,15 @@ def _find(path: Path) -> Path:
 def _merge_file(cfg: CfgNode, path: Path) -> None:
     """Detectron2's `_BASE_` files, but safely, and a mapping by class may replace a number."""
     for file, tree in _with_bases(path, (), count(1)):
-        keys = []
-        for key, value in flatten(tree):
-            try:
-                set_key(cfg, key, value)
-            except UserError as error:
-                raise UserError(f"{file}: {error}") from None
-            keys.append(key)
-        # A run's config.yaml, which holds every key, says itself which of them were chosen.
-        is_own = not _is_recipe(file) and "DATASETS.DERIVED" not in keys
-        for key in keys if is_own else ():
-            keep(cfg, key)
+        values = dict(flatten(tree))
+        source = Source.RECIPE if _is_recipe(file) else Source.FILE
+        if "DATASETS.DERIVED" in values:  # a run's config.yaml, which says itself what was chosen
+            source = Source.SAVED
+        try:
+            for key in sorted(values, key=lambda key: key != "DATASETS.KEEP"):  # the rest add to it
+                set_key(cfg, key, values[key], source)
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from None
 
 
 def _with_bases(
@@ -114,4 +110,4 @@ def _is_recipe(path: Path) -> bool:
     """Users keep their own files in projects/ too."""
     path, root = path.resolve(), SHIPPED.resolve()
     is_project = path.parent == root / "projects" and path.stem.endswith(("_dw", "_dw_small"))
-    return is_project or root / "configs" in path.parents
+    return is_project or root / "configs" in path.parents or path in DEMOS.values()

@@ -6,14 +6,16 @@ import ast
 import difflib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
 from functools import cache, reduce
 from operator import getitem
 from typing import Any
 
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS, RETIRED_KEYS, default_config
+from dw2d3d.config.defaults import RETIRED_KEYS, default_config
+from dw2d3d.config.keys import DERIVED_KEYS, GROUPS, PER_CLASS_KEYS
 from dw2d3d.config.yaml_files import parse_yaml
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import OTHERS
@@ -23,19 +25,41 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
 
 
-def set_key(cfg: CfgNode, key: str, value: Any) -> None:
+class Source(Enum):
+    """Where a key's value came from."""
+
+    DEFAULT = auto()
+    RECIPE = auto()  # a shipped config, or its demo
+    FILE = auto()  # the user's own config or study file
+    OVERRIDE = auto()  # typed as KEY VALUE, and so chosen for this very command
+    SAVED = auto()  # a checkpoint, or the stored config of a run
+    DATA = auto()
+
+
+def sources_of(cfg: CfgNode) -> dict[str, Source]:
+    """Of the keys that have been set. It is cloned and pickled with the config, but not saved."""
+    return vars(cfg).setdefault("_sources", {})
+
+
+def typed_keys(cfg: CfgNode) -> set[str]:
+    """The overrides. One for a single class is there both with that class and without."""
+    return {key for key, source in sources_of(cfg).items() if source is Source.OVERRIDE}
+
+
+def set_key(cfg: CfgNode, key: str, value: Any, source: Source) -> None:
     """Set a dotted key, converting the value to the type that the key has."""
     if key in RETIRED_KEYS:
         return
+    known = default_values()
     owner, class_name = split_class(key)
-    known = _defaults()
     if owner not in known:
         if any(name.startswith(f"{key}.") for name in known):
             raise UserError(f"{key} is a group of keys, and cannot take the value {value!r}")
         close = difflib.get_close_matches(key.upper(), known, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
         raise UserError(f"there is no config key {key}{hint}")
-    if isinstance(value, str):  # an override: the recipes' files give numbers, lists and mappings
+    sources_of(cfg).update({key: source, owner: source})
+    if source in (Source.FILE, Source.OVERRIDE):
         keep(cfg, key)
     if class_name is not None:
         others = get_key(cfg, owner)
@@ -55,6 +79,16 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
 
 def get_key(cfg: CfgNode, key: str) -> Any:
     return reduce(getitem, key.split("."), cfg)
+
+
+def set_classes(cfg: CfgNode, classes: Sequence[str]) -> None:
+    """An override for any other class is refused, since it would change nothing."""
+    cfg.DATASETS.CLASSES = tuple(map(str, classes))
+    for head in (cfg.MODEL.ROI_HEADS, cfg.MODEL.RETINANET, cfg.MODEL.FCOS):
+        head.NUM_CLASSES = len(classes)
+    for key in sorted(typed_keys(cfg)):
+        if split_class(key)[1] not in (None, *cfg.DATASETS.CLASSES):
+            raise UserError(f"{key} names none of the classes: {', '.join(classes)}")
 
 
 def keep(cfg: CfgNode, key: str) -> None:
@@ -81,8 +115,13 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield key, value
 
 
+def default_values() -> dict[str, Any]:
+    """By dotted key."""
+    return _default_values(len(GROUPS))
+
+
 @cache
-def _defaults() -> dict[str, Any]:
+def _default_values(groups: int) -> dict[str, Any]:
     return dict(flatten(default_config()))
 
 

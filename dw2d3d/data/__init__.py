@@ -1,1 +1,1 @@
-"""Readers, generated scenes, augmentation and loading."""
+"""Data sets: their formats, and the pipelines that make batches of them."""

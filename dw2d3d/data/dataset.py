@@ -1,57 +1,118 @@
+"""A data set, and the `Format` that reads it."""
+
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator
 
 from dw2d3d.errors import UserError
-from dw2d3d.structures.kitti_objects import DONT_CARE
-from dw2d3d.structures.text import plain_name
+from dw2d3d.evaluation.coco import CocoEvaluator
+from dw2d3d.evaluation.indoor import IndoorEvaluator
+from dw2d3d.structures import Found, Frame, Sensors
 
-Record = dict[str, Any]
+
+class Request(NamedTuple):
+    """What FORMAT:PATH[:SPLIT] asks a reader for."""
+
+    path: Path
+    split: str | None = None
+    sensors: Sensors = Sensors.IMAGE  # those that the detector reads
+    columns: int = 0  # INPUT.LIDAR.COLUMNS
+
+
+def coco_evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> DatasetEvaluator:
+    classes, sigmas = cfg.DATASETS.CLASSES, cfg.TEST.KEYPOINT_OKS_SIGMAS
+    return CocoEvaluator(dataset.frames, classes, dataset.class_ids, folder, sigmas)
+
+
+def all_point_evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> DatasetEvaluator:
+    classes, thresholds = cfg.DATASETS.CLASSES, cfg.TEST.IOU_THRESHOLDS
+    return IndoorEvaluator(dataset.frames, classes, folder, thresholds, saves_all=True)
 
 
 class Dataset(NamedTuple):
-    """What a reader returns: frames, with objects that name their class.
-
-    An image record is Detectron2's, with "category" (a name) in place of each "category_id", and
-    perhaps "ignored_boxes", regions where any detection goes unpunished. A KITTI 3D record has
-    "image_id", "calibration", "height" and "width"; perhaps "scan_file", "file_name" (the image)
-    and "plane_file"; and if labelled, "objects" (KittiObjects) and their (N, 7) "boxes".
-    `read_sunrgbd_scenes` describes an indoor one, and `read_lidar` one with no camera. In place of
-    a file, a record may hold a LiDAR's "points", a room's "cloud", or a Pillow "picture".
-    """
-
-    records: list[Record]
+    frames: list[Frame]
     classes: Sequence[str]  # those to detect, unless DATASETS.CLASSES says otherwise
     class_ids: Mapping[str, int]  # every class that it may hold, and its id in result files
     labelled: bool = True
-    form: str = ""  # "lidar" or "voc", which are scored in their own ways
+    evaluator: Evaluator = coco_evaluator  # which `load_dataset` takes from the format
+
+    @classmethod
+    def of(cls, frames: list[Frame], *, labelled: bool = True, first_id: int = 0) -> Dataset:
+        """With the classes that its labels name, sorted."""
+        sources: dict[str, object] = {}
+        for frame in frames:
+            for name in frame.labels.names.tolist():
+                sources.setdefault(name, frame.labels.file or frame.file)
+        classes = sorted(distinct_classes(sources))
+        return cls(frames, classes, {name: n for n, name in enumerate(classes, first_id)}, labelled)
+
+    def labelled_classes(self) -> set[str]:
+        return {name for frame in self.frames for name in frame.labels.names.tolist()}
 
 
-def named_boxes(record: Record) -> tuple[np.ndarray, np.ndarray]:
-    """The (N,) class names and (N, 7) boxes of any labelled 3D record, without DontCare regions."""
-    if "objects" not in record:
-        return record["names"], record["boxes"]
-    names = record["objects"].names
-    return names[names != DONT_CARE], record["boxes"][names != DONT_CARE]
+Datasets = Mapping[str, Dataset]  # by their names in the config
+Evaluator = Callable[[Dataset, CfgNode, Path], DatasetEvaluator]  # which writes into that folder
 
 
-def spread_sample(records: list[Record], most: int) -> list[Record]:
-    """Records from all over a data set, always the same ones."""
-    return [
-        records[i] for i in np.linspace(0, len(records) - 1, min(most, len(records)), dtype=int)
-    ]
+class Writer(NamedTuple):
+    """How `predict` saves one frame's detections in a format."""
+
+    suffix: str
+    write: Callable[[Frame, Found, Path], None]
+    beginning: bytes  # a pattern for the start of its files. `--overwrite` replaces no others
 
 
-def class_names(sources: Mapping[str, object]) -> list[str]:
-    """The sorted keys of a mapping from each class to a file that names it."""
+@dataclass(frozen=True)
+class Format:
+    """A way to store a data set, which FORMAT:PATH[:SPLIT] names once it is registered.
+
+    Attributes:
+        sensors: all that it offers.
+        layout: its folders and files, to show to a user when one is missing.
+        splits: those that have catalog names, NAME_SPLIT, under $DETECTRON2_DATASETS.
+    """
+
+    name: str
+    sensors: Sensors
+    read: Callable[[Request], Dataset]
+    layout: str = ""
+    evaluator_2d: Evaluator = coco_evaluator
+    evaluator_3d: Evaluator = all_point_evaluator
+    writer: Writer | None = None
+    splits: Sequence[str] = ()
+
+
+FORMATS: dict[str, Format] = {}
+
+
+def register_format(new: Format) -> None:
+    if FORMATS.setdefault(new.name, new) is not new:
+        raise UserError(f"there is a format {new.name!r} already")
+
+
+def frames_of(datasets: Datasets) -> list[Frame]:
+    return [frame for dataset in datasets.values() for frame in dataset.frames]
+
+
+def spread_sample(frames: Sequence[Frame], most: int) -> list[Frame]:
+    """Frames from all over a data set, always the same ones."""
+    return [frames[i] for i in np.linspace(0, len(frames) - 1, min(most, len(frames)), dtype=int)]
+
+
+def distinct_classes(sources: Mapping[str, object]) -> list[str]:
+    """The keys of a mapping from each class to a file that names it, if no two differ by case."""
     spellings: dict[str, str] = {}
     for name, source in sources.items():
-        if (other := spellings.setdefault(plain_name(name), name)) != name:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
             raise UserError(
                 f"{source} has a class {name!r}, which {sources[other]} spells {other!r}. "
                 "Use one spelling."
             )
-    return sorted(sources)
+    return list(sources)

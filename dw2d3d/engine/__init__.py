@@ -1,4 +1,4 @@
-"""Training, evaluation and checkpoints."""
+"""Training, and scoring what was trained."""
 
 from dw2d3d.engine.run import evaluate, train
 

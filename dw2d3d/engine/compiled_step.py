@@ -17,9 +17,9 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 
 from dw2d3d.engine.cuda_graph import CudaGraph
-from dw2d3d.engine.domains import Domain
 from dw2d3d.engine.step import EagerStep, Report
 from dw2d3d.engine.step_check import Reference, as_a_trial, check_replay
+from dw2d3d.modeling.build import spec_of
 from dw2d3d.ops.custom import allow_kernels, twins_only
 from dw2d3d.ops.fixed_shapes import Demand, same_choices, trace
 from dw2d3d.structures.batches import map_tensors, round_up, tensors_of, to_device
@@ -38,21 +38,21 @@ _INDUCTOR_OPTIONS = {"fallback_random": True, "emulate_precision_casts": True}
 _INDUCTOR_OPTIONS["triton.mix_order_reduction"] = False  # it would compile again for some sizes
 
 
-def build_step(cfg: CfgNode, model: nn.Module, domain: Domain) -> EagerStep:
+def build_step(cfg: CfgNode, model: nn.Module) -> EagerStep:
     """The compiled step if the config asks for it and the model allows it."""
     on_gpu = cfg.MODEL.DEVICE != "cpu"
     if not (cfg.SOLVER.COMPILE and (on_gpu or os.environ.get(FORCE) == "1")):
-        return EagerStep(cfg, model, domain)
+        return EagerStep(cfg, model)
     synced = any(isinstance(x, (nn.SyncBatchNorm, NaiveSyncBatchNorm)) for x in model.modules())
     obstacles = {
-        "this model takes Detectron2's list of dicts": not domain.pads_batches(model),
+        "this model takes Detectron2's list of dicts": not spec_of(cfg).pads_batches(model),
         "PyTorch3D's IoU cannot be compiled": cfg.MODEL.DW.IOU_BACKEND != "exact",
         "SyncBN cannot be compiled": synced and comm.get_world_size() > 1,
     }
     if reasons := [reason for reason, applies in obstacles.items() if applies]:
         logger.info("Training eagerly, since %s", reasons[0])
-        return EagerStep(cfg, model, domain)
-    return CompiledStep(cfg, model, domain)
+        return EagerStep(cfg, model)
+    return CompiledStep(cfg, model)
 
 
 class CompiledStep(EagerStep):
@@ -70,9 +70,9 @@ class CompiledStep(EagerStep):
 
     compiler: Callable[..., Any] = staticmethod(partial(torch.compile, options=_INDUCTOR_OPTIONS))
 
-    def __init__(self, cfg: CfgNode, model: nn.Module, domain: Domain) -> None:
-        super().__init__(cfg, model, domain)
-        self.image_multiple = domain.image_multiple(model)
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+        super().__init__(cfg, model)
+        self.image_multiple = self.spec.training_pipeline(cfg, model).image_multiple
         self.wants_compiling, self.overflows = True, 0
         self.difference, self.compile_seconds, self.failure = math.nan, math.nan, ""
         self.wanted: list[float] = []  # each capacity, by the batches that were measured
@@ -82,7 +82,7 @@ class CompiledStep(EagerStep):
     def __call__(self, batch: Any) -> Report:
         if self.fast and self._shapes(batch) == self.shapes:
             try:
-                return self.fast(self.domain.prepare(self.model, batch))
+                return self.fast(self.spec.prepare(self.model, batch))
             except torch._dynamo.exc.TorchDynamoException as error:  # on compiling again
                 self._give_up(_failure(error))
         return super().__call__(batch)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import logging
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from dw2d3d.checkpoint.image_side import image_keys
 from dw2d3d.config import load_config
-from dw2d3d.config.values import flatten, set_key
-from dw2d3d.engine.image_side import image_keys
-from dw2d3d.engine.solver import scale_to_processes
+from dw2d3d.config.values import Source, flatten, set_key, typed_keys
+from dw2d3d.engine.scaling import scale_to_processes
 from dw2d3d.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ _SHARED = re.compile(
 )
 
 
-def needs_first_stage(cfg: CfgNode, typed: Collection[str]) -> bool:
+def needs_first_stage(cfg: CfgNode) -> bool:
     """Weights take its place, unless only the stage was asked for in this very command."""
+    typed = typed_keys(cfg)
     if not cfg.MODEL.FIRST_STAGE or "MODEL.WEIGHTS" in typed:
         return False
     if not image_keys(cfg):
@@ -41,7 +42,7 @@ def first_stage_config(cfg: CfgNode) -> CfgNode:
     of_images = image_keys(cfg)
     for key, value in flatten(cfg):
         if key in of_images or _SHARED.match(key):
-            set_key(stage, key, value)
+            set_key(stage, key, value, Source.SAVED)
     stage.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR) / "first_stage")
     solver, batch, steps = stage.SOLVER, cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.MAX_ITER
     if (share := batch / solver.IMS_PER_BATCH) < 1:

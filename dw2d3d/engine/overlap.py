@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 
-from dw2d3d.data.dataset import Dataset
+from dw2d3d.data.dataset import Dataset, Datasets
 from dw2d3d.data.io.digests import file_digests
 from dw2d3d.errors import UserError
 
@@ -17,9 +17,7 @@ _BENCHMARK = re.compile(
 )
 
 
-def check_overlap(
-    training: Mapping[str, Dataset], testing: Mapping[str, Dataset], *, allowed: bool
-) -> list[str]:
+def check_overlap(training: Datasets, testing: Datasets, *, allowed: bool) -> list[str]:
     """Refuse test frames whose scan or image is also trained on, under whatever name.
 
     A test set that is a whole training set is taken to be meant, as a test of overfitting.
@@ -53,9 +51,7 @@ def check_overlap(
 
 
 def _files(dataset: Dataset) -> list[str]:
-    """Each frame's scan, or else its image."""
-    files = (record.get("scan_file") or record.get("file_name") for record in dataset.records)
-    return [str(file) for file in files if file]
+    return [frame.file for frame in dataset.frames if frame.file]
 
 
 def _contents(first: Collection[str], second: Collection[str]) -> dict[str, str]:

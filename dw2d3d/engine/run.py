@@ -1,59 +1,56 @@
-"""Whole runs: from a config to the files in its OUTPUT_DIR.
-
-`typed` are the keys that the user gave as overrides, and so chose for this very command.
-"""
+"""Whole runs: from a config to the files in its OUTPUT_DIR."""
 
 from __future__ import annotations
 
 import gc
 import logging
-from collections.abc import Collection
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from detectron2.config import CfgNode
+from detectron2.engine import HookBase
 from detectron2.utils import comm
 
+from dw2d3d.checkpoint.image_side import load_starting_weights
 from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.config.checks import warn_of_unused_gpu
+from dw2d3d.data.dataset import Datasets
 from dw2d3d.engine import signals
-from dw2d3d.engine.classes import check_test_sets
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.first_stage import blaming_first_stage, first_stage_config, needs_first_stage
 from dw2d3d.engine.folder import files
-from dw2d3d.engine.image_side import load_starting_weights
 from dw2d3d.engine.logs import file_log
+from dw2d3d.engine.overlap import check_overlap
 from dw2d3d.engine.processes import on_main
-from dw2d3d.engine.scan_checks import check_scans
-from dw2d3d.engine.set_up import load_datasets, load_detector, remark_on_overlap, set_up_training
+from dw2d3d.engine.set_up import load_detector, set_up_training
 from dw2d3d.engine.testing import test
 from dw2d3d.engine.trainer import Results, Trainer
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.build import spec_of
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    cfg: CfgNode, *, resume: bool = False, overwrite: bool = False, typed: Collection[str] = ()
+    cfg: CfgNode, *, resume: bool = False, overwrite: bool = False, hooks: Sequence[HookBase] = ()
 ) -> Results:
     """Train, then return the metrics of each test set.
 
     A run already in OUTPUT_DIR is continued with `resume`, replaced with `overwrite`, and
-    otherwise left alone.
+    otherwise left alone. The `hooks` are called as Detectron2's trainers call theirs.
     """
-    cfg = _own_copy(cfg)
-    folder, draws_seed = Path(cfg.OUTPUT_DIR), cfg.SEED < 0
+    folder = Path(cfg.OUTPUT_DIR).expanduser()
     found = files.fingerprint(folder)
     last = _last_to_resume(cfg, resume=resume, overwrite=overwrite)
-    staged = not last and needs_first_stage(cfg, typed)
+    staged = not last and needs_first_stage(cfg)
     with file_log() as keep_log_in:
-        warn_of_unused_gpu(cfg, typed)
-        trainer = set_up_training(cfg, last, typed, staged=staged)
+        warn_of_unused_gpu(cfg)
+        trainer = set_up_training(cfg, last, staged=staged)
+        trainer.register_hooks(list(hooks))
         if trainer.finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)
-            return evaluate(cfg, typed=set(typed) - {"MODEL.WEIGHTS"}) if cfg.DATASETS.TEST else {}
-        stage = _set_up_first_stage(cfg, overwrite, draws_seed) if staged else None
+            return evaluate(trainer.cfg, str(last)) if cfg.DATASETS.TEST else {}
+        stage = _set_up_first_stage(trainer.cfg, overwrite, cfg.SEED < 0) if staged else None
         # Nothing is deleted or written until the set-up has worked, on every process.
         comm.synchronize()
         with signals.held(), files.explaining_full_disk(folder), ExitStack() as end:
@@ -68,29 +65,24 @@ def train(
             return trainer.train()
 
 
-def evaluate(cfg: CfgNode, *, typed: Collection[str] = ()) -> Results:
+def evaluate(cfg: CfgNode, checkpoint: str = "") -> Results:
     """Score the model that `load_detector` gives on each test set, keeping earlier results."""
-    cfg = _own_copy(cfg)
     if not cfg.DATASETS.TEST:
         raise UserError("DATASETS.TEST names no data set")
     with file_log() as keep_log_in, ExitStack() as end:
-        read_tests = cache(lambda: load_datasets(domain_of(cfg), cfg.DATASETS.TEST))
-        model = load_detector(cfg, typed=typed, read_tests=read_tests)
-        domain, testing = domain_of(cfg), read_tests()
-        check_scans(cfg, testing)
-        check_test_sets(testing, cfg.DATASETS.CLASSES)
-        on_main(lambda: remark_on_overlap(cfg, testing))
+        (cfg, _, _, testing), model = load_detector(cfg, checkpoint)
+        on_main(lambda: _remark_on_overlap(cfg, testing))
         folder = on_main(lambda: files.lock_scoring_folder(Path(cfg.OUTPUT_DIR), until=end))
         on_main(lambda: files.record_log(folder))
         keep_log_in(folder)
-        results = test(model, domain, testing, folder)
+        results = test(cfg, model, testing, folder)
         on_main(lambda: files.write_results(folder, results))
         logger.info("The results are in %s", folder / "results.json")
     return results
 
 
 def _last_to_resume(cfg: CfgNode, *, resume: bool, overwrite: bool) -> Path | None:
-    folder = Path(cfg.OUTPUT_DIR)
+    folder = Path(cfg.OUTPUT_DIR).expanduser()
     last = files.last_checkpoint(folder) if resume else None
     if len(set(comm.all_gather(last and last.name))) > 1:
         raise UserError(f"the processes find different checkpoints: {folder} must be shared by all")
@@ -121,7 +113,7 @@ def _set_up_first_stage(cfg: CfgNode, overwrite: bool, draws_seed: bool) -> Trai
         last = _last_to_resume(stage, resume=not overwrite, overwrite=overwrite)
         if last and draws_seed:
             stage.SEED = -1
-        return set_up_training(stage, last, typed=())
+        return set_up_training(stage, last)
 
 
 def _train_first_stage(stage: Trainer, trainer: Trainer, overwrite: bool) -> None:
@@ -135,8 +127,9 @@ def _train_first_stage(stage: Trainer, trainer: Trainer, overwrite: bool) -> Non
     load_starting_weights(trainer.model, trainer.cfg, read_weights(source, stage.cfg), source)
 
 
-def _own_copy(cfg: CfgNode) -> CfgNode:
-    cfg = cfg.clone()
-    cfg.defrost()
-    cfg.OUTPUT_DIR = str(Path(cfg.OUTPUT_DIR).expanduser())
-    return cfg
+def _remark_on_overlap(cfg: CfgNode, testing: Datasets) -> None:
+    """For a model that is only scored, whose training data need not be at hand."""
+    with suppress(UserError, OSError):
+        training = {str(x): spec_of(cfg).pipeline(cfg).load(str(x)) for x in cfg.DATASETS.TRAIN}
+        for remark in check_overlap(training, testing, allowed=True):
+            logger.warning("%s", remark)

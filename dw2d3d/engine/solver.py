@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import DefaultTrainer
 from detectron2.solver import get_default_optimizer_params
 from detectron2.utils import comm
 from torch import Tensor, distributed, nn
-
-logger = logging.getLogger(__name__)
 
 _CYCLE_RISE, _CYCLE_PEAK, _CYCLE_END, _CYCLE_BETA_DIP = 0.4, 10.0, 1e-4, 0.1
 
@@ -100,45 +95,6 @@ class Solver:
 
     def load_state_dict(self, state: dict[int, Any]) -> None:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
-
-
-def scale_to_processes(cfg: CfgNode, processes: int) -> CfgNode:
-    """Grow the batch in place, from SOLVER.REFERENCE_WORLD_SIZE and up to MAX_IMS_PER_BATCH."""
-    solver = cfg.SOLVER
-    if solver.REFERENCE_WORLD_SIZE not in (0, processes):
-        batch = max(solver.IMS_PER_BATCH * processes // solver.REFERENCE_WORLD_SIZE, 1)
-        most = max(solver.MAX_IMS_PER_BATCH or batch, solver.IMS_PER_BATCH)
-        least = processes * solver.ACCUMULATE
-        _scale_to_batch(cfg, batch if batch <= most else max(most - most % least, least), processes)
-    return cfg
-
-
-def scale_as_saved(cfg: CfgNode, saved: Mapping[str, Any], typed: Collection[str]) -> None:
-    """A resumed run counts its steps in its own batch, however many processes it has now."""
-    solver, processes = cfg.SOLVER, saved.get("SOLVER.REFERENCE_WORLD_SIZE", 0)
-    if "SOLVER.MAX_IMS_PER_BATCH" not in typed:
-        solver.MAX_IMS_PER_BATCH = saved.get("SOLVER.MAX_IMS_PER_BATCH", 0)
-    if not processes:
-        solver.REFERENCE_WORLD_SIZE = 0
-    elif "SOLVER.IMS_PER_BATCH" in typed:
-        scale_to_processes(cfg, processes)
-    elif solver.REFERENCE_WORLD_SIZE not in (0, processes):
-        _scale_to_batch(cfg, saved["SOLVER.IMS_PER_BATCH"], processes)
-
-
-def _scale_to_batch(cfg: CfgNode, batch: int, processes: int) -> None:
-    """The rate and schedule follow by Detectron2's rule, but AdamW's rate by the root."""
-    solver = cfg.SOLVER
-    growth, rate = batch / solver.IMS_PER_BATCH, solver.BASE_LR
-    solver.REFERENCE_WORLD_SIZE = solver.IMS_PER_BATCH  # as if each frame had a GPU
-    scaled = DefaultTrainer.auto_scale_workers(cfg, batch)
-    solver.update(scaled.SOLVER, REFERENCE_WORLD_SIZE=processes)
-    cfg.TEST.EVAL_PERIOD = scaled.TEST.EVAL_PERIOD
-    if growth != 1 and solver.OPTIMIZER == "AdamW":
-        solver.BASE_LR = rate * math.sqrt(growth)
-        logger.info("With AdamW, SOLVER.BASE_LR becomes %g instead", solver.BASE_LR)
-    for key in ("MAX_ITER", "CHECKPOINT_PERIOD"):  # which may have been rounded to 0
-        solver[key] = max(solver[key], 1)
 
 
 def rate_factor(solver: CfgNode, step: int) -> float:

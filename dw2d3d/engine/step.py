@@ -8,7 +8,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from dw2d3d.engine.domains import Domain, Logged
+from dw2d3d.modeling.build import spec_of
+from dw2d3d.modeling.spec import Logged
 from dw2d3d.structures.batches import to_device
 
 
@@ -23,8 +24,8 @@ class Report(NamedTuple):
 class EagerStep:
     """Each call adds one micro-batch's share to the gradients."""
 
-    def __init__(self, cfg: CfgNode, model: nn.Module, domain: Domain) -> None:
-        self.model, self.domain = model, domain
+    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+        self.model, self.spec = model, spec_of(cfg)
         self.device = torch.device(cfg.MODEL.DEVICE)
         self.share = 1 / cfg.SOLVER.ACCUMULATE
         self.bf16 = cfg.SOLVER.AMP.ENABLED and has_fast_bf16(self.device)
@@ -34,12 +35,12 @@ class EagerStep:
 
     def load(self, batch: Any) -> Any:
         """The loader's batch as `forward` takes it."""
-        return to_device(self.domain.prepare(self.model, batch), self.device)
+        return to_device(self.spec.prepare(self.model, batch), self.device)
 
     def forward(self, batch: Any) -> tuple[Tensor, Report]:
         """The loss to differentiate, and what to log."""
         with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            losses, statistics = self.domain.losses(self.model, batch)
+            losses, statistics = self.spec.losses(self.model, batch)
         total = torch.stack([loss.float() for loss in losses.values()]).sum()
         return total * self.share, _report({"total_loss": total, **losses, **statistics})
 

@@ -4,63 +4,51 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Generator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.data.samplers import InferenceSampler
-from detectron2.evaluation import inference_on_dataset
+from detectron2.evaluation import inference_context, inference_on_dataset
 from detectron2.utils import comm
 from torch import nn
 from torch.utils.data import BatchSampler
 
-from dw2d3d.data.dataset import Dataset
-from dw2d3d.data.io.images import check_images
+from dw2d3d.data.dataset import Datasets
+from dw2d3d.data.pipelines import Pipeline
 from dw2d3d.data.pipelines.loading import Loader
 from dw2d3d.engine import signals
-from dw2d3d.engine.domains import Domain
 from dw2d3d.engine.folder import files
 from dw2d3d.engine.processes import on_main
 from dw2d3d.engine.trainer import Results
+from dw2d3d.modeling.build import spec_of
+from dw2d3d.structures import Frame
 
 logger = logging.getLogger(__name__)
 
 
-def test(
-    model: nn.Module, domain: Domain, datasets: Mapping[str, Dataset], folder: Path
-) -> Results:
+def test(cfg: CfgNode, model: nn.Module, datasets: Datasets, folder: Path) -> Results:
     """Metrics by data set, in float32, on the main process. Detections go to the folder."""
     on_main(lambda: files.start_detections(folder))
-    results = {}
+    spec, results = spec_of(cfg), {}
+    pipeline = spec.pipeline(cfg)
     for number, (name, dataset) in enumerate(datasets.items()):
-        inputs = _InBatches(domain.test_inputs(dataset.records))
-        share = InferenceSampler(len(dataset.records))
-        keys = list(BatchSampler(share, domain.test_batch_size, drop_last=False))
-        loader = _Stoppable(inputs, keys, domain.cfg.DATALOADER.NUM_WORKERS)
+        inputs = _TestBatches(pipeline, dataset.frames)
+        share = InferenceSampler(len(dataset.frames))
+        keys = list(BatchSampler(share, pipeline.test_batch_size, drop_last=False))
+        loader = _Stoppable(inputs, keys, cfg.DATALOADER.NUM_WORKERS)
         detections = files.detections_draft(folder)
         if len(datasets) > 1:
             detections /= f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}"
-        results[name] = inference_on_dataset(model, loader, domain.evaluator(dataset, detections))
+        evaluator = dataset.evaluator(dataset, cfg, detections)
+        with inference_context(model):
+            results[name] = inference_on_dataset(partial(spec.detect, model), loader, evaluator)
     if datasets:
         on_main(lambda: files.keep_detections(folder))
         logger.info("The detections are in %s", folder / "inference")
     return results
-
-
-def check_inputs(domain: Domain, datasets: Mapping[str, Dataset]) -> None:
-    """Read every frame now, so that a bad one cannot stop a run after its last step."""
-    for name, dataset in datasets.items():
-        check_images([record for record in dataset.records if "file_name" in record], name)
-        scans = [record for record in dataset.records if "scan_file" in record]
-        inputs: Any = domain.test_inputs(scans) if scans else []
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(partial(_try_reading, inputs), range(len(scans))))
-
-
-def _try_reading(inputs: Any, index: int) -> None:
-    inputs[index]
 
 
 class _Stoppable(Loader):
@@ -74,9 +62,9 @@ class _Stoppable(Loader):
                 signals.obey(signals.waiting())
 
 
-class _InBatches:
-    def __init__(self, inputs: Any) -> None:
-        self.inputs = inputs
+class _TestBatches:
+    def __init__(self, pipeline: Pipeline, frames: list[Frame]) -> None:
+        self.pipeline, self.frames = pipeline, frames
 
     def __getitem__(self, indices: list[int]) -> list[Any]:
-        return [self.inputs[index] for index in indices]
+        return [self.pipeline.test_input(self.frames[index]) for index in indices]

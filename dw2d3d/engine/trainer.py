@@ -9,7 +9,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,32 +17,25 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage, EventWriter
 from torch import Tensor, nn
 
-from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.config.unapplied import count_as_checked
 from dw2d3d.core import Weighting
-from dw2d3d.data.dataset import Record
+from dw2d3d.data.order import seed_for
 from dw2d3d.data.pipelines.loading import Loader
-from dw2d3d.data.pipelines.order import seed_for
-from dw2d3d.engine import signals
-from dw2d3d.engine.compiled_step import BATCHES_TO_MEASURE, OVERFLOW, CompiledStep, build_step
-from dw2d3d.engine.domains import Domain
-from dw2d3d.engine.folder.files import LATEST, remove_results, write_results
+from dw2d3d.engine.compiled_step import OVERFLOW, CompiledStep, build_step
+from dw2d3d.engine.hooks import Compile, LogSaveEvaluate
 from dw2d3d.engine.metrics_log import metric_writers
-from dw2d3d.engine.processes import as_on_main, on_main
 from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.solver import Solver, rate_factor
-from dw2d3d.engine.step import EagerStep, Report
-from dw2d3d.engine.step_check import as_a_trial
+from dw2d3d.engine.step import Report
 from dw2d3d.engine.weighting_check import WeightingCheck
 from dw2d3d.errors import UserError
-from dw2d3d.ops.custom import twins_only
+from dw2d3d.modeling.build import spec_of
+from dw2d3d.structures import Frame
 
 logger = logging.getLogger(__name__)
 
-LOG_PERIOD = 20
 _ADVICE = "Earlier checkpoints are kept; try a lower SOLVER.BASE_LR."
 
 Results = dict[str, dict[str, float]]  # metrics by data set
@@ -59,19 +51,15 @@ class Trainer(TrainerBase):
     """
 
     def __init__(
-        self,
-        cfg: CfgNode,
-        model: nn.Module,
-        domain: Domain,
-        records: list[Record],
-        test: Callable[[], Results],
+        self, cfg: CfgNode, model: nn.Module, frames: list[Frame], test: Callable[[], Results]
     ) -> None:
         super().__init__()
         self.cfg, self.model, self.test = cfg, model.train(), test
-        self.pins = domain.pads_batches(model) and cfg.MODEL.DEVICE != "cpu"
-        self.batches = domain.training_batches(records, model)
+        spec = spec_of(cfg)
+        self.pins = spec.pads_batches(model) and cfg.MODEL.DEVICE != "cpu"
+        self.batches = spec.training_pipeline(cfg, model).training_batches(frames)
         self.solver = Solver(cfg, model)
-        self.step = build_step(cfg, model, domain)
+        self.step = build_step(cfg, model)
         self.weightings = [part for part in model.modules() if isinstance(part, Weighting)]
         self.weighting_check = WeightingCheck(cfg, model)
         self.unread: list[tuple[int, Report]] = []
@@ -87,8 +75,9 @@ class Trainer(TrainerBase):
     def train(self) -> Results:
         """Train from `start_iter` to the end, and return the last evaluation."""
         cfg, steps = self.cfg, self.cfg.SOLVER.MAX_ITER
-        with metric_writers(self.folder, self.start_iter, steps) as self.writers:
-            self._repeat_lost_evaluation()
+        with metric_writers(self.folder, self.start_iter, steps) as writers:
+            self.register_hooks([Compile(), periodic := LogSaveEvaluate(writers)])
+            periodic.repeat_lost_evaluation()
             if not self.finished:
                 shares, workers = _shares(cfg.SOLVER, self.start_iter), cfg.DATALOADER.NUM_WORKERS
                 self.loader = iter(Loader(self.batches, shares, workers, self.pins))
@@ -103,22 +92,6 @@ class Trainer(TrainerBase):
     def before_train(self) -> None:
         super().before_train()
         count_as_checked(self.storage)
-
-    def before_step(self) -> None:
-        super().before_step()
-        if isinstance(self.step, CompiledStep) and self.step.wants_compiling:
-            self.upcoming.extend(islice(self.loader, BATCHES_TO_MEASURE - len(self.upcoming)))
-            self._try_weighting()
-            self.step.compile(self.upcoming)
-            self.snapshot = Snapshot([*self.solver.state_tensors(), *self.model.buffers()])
-            self.last_read = time.perf_counter()
-
-    def _try_weighting(self) -> None:
-        """The compiled step cannot be watched, so an eager one is, and then undone."""
-        for batch in takewhile(lambda _: self.weighting_check.pending, self.upcoming):
-            with as_a_trial(self.model), twins_only():
-                EagerStep.__call__(self.step, batch)
-        self.weighting_check.finish()
 
     def run_step(self) -> None:
         self._update(self.iter, self.step, self._next_batch)
@@ -146,26 +119,6 @@ class Trainer(TrainerBase):
         reports.append(Report(["grad_norm"], norm[None], {}))
         self.unread += [(step, report) for report in reports]
 
-    def after_step(self) -> None:
-        stops, evaluates = signals.waiting(), self._is_due(self.cfg.TEST.EVAL_PERIOD)
-        saves = bool(stops) or evaluates or self._is_due(self.cfg.SOLVER.CHECKPOINT_PERIOD)
-        if not saves and not self._is_due(LOG_PERIOD):
-            return
-        self.weighting_check.finish()
-        self._read_reports()
-        if not evaluates:  # else the line waits for the scores
-            self._write(self.writers)
-        if saves:
-            self._save(evaluates)
-        try:
-            signals.obey(stops)
-            if evaluates:
-                self._evaluate(self.writers)
-        except (KeyboardInterrupt, SystemExit):
-            self._write(self.writers[1:])
-            logger.info("Stopped after step %d. --resume goes on from there.", self.iter + 1)
-            raise
-
     def _gather_unread(self) -> _Columns:
         values = iter(torch.cat([report.values for _, report in self.unread]).tolist())
         rows = [(step, {**dict(zip(r.names, values)), **r.numbers}) for step, r in self.unread]
@@ -191,8 +144,9 @@ class Trainer(TrainerBase):
             self._update(step, self.step.measuring, partial(next, batches))
         self.step.note_overflow()
 
-    def _read_reports(self) -> None:
+    def read_reports(self) -> None:
         """Log the waiting steps, each averaged over its micro-batches on all processes."""
+        self.weighting_check.finish()
         steps = self._gather_unread()
         if any(sum(columns.pop(OVERFLOW, [])) for columns in steps.values()):
             self._repeat_eagerly(list(steps))
@@ -216,51 +170,9 @@ class Trainer(TrainerBase):
         rate = solver.BASE_LR * rate_factor(solver, self.iter)
         self.storage.put_scalar("lr", rate, smoothing_hint=False)
 
-    def _write(self, writers: list[EventWriter]) -> None:
-        for writer in writers:
-            writer.write()
-
-    def _save(self, evaluates: bool) -> None:
-        """A checkpoint that the config does not ask for is kept only until the next one."""
-        done, solver, state = self.iter + 1, self.cfg.SOLVER, self.state_dict()
-        names = ["model_final"] * (done == solver.MAX_ITER)
-        names += [f"model_{self.iter:07d}"] * (done % solver.CHECKPOINT_PERIOD == 0)
-
-        def save() -> None:
-            if evaluates:  # so that earlier results cannot pass for this checkpoint's
-                remove_results(self.folder)
-            saver = Checkpointer(self.model, self.cfg)
-            saver.save(*names or [LATEST], iteration=self.iter, trainer=state)
-
-        on_main(save)
-
-    def _repeat_lost_evaluation(self) -> None:
-        """That of the step just resumed from, if the run was stopped during it."""
-        was_due = self.start_iter > 0 and self._is_due(self.cfg.TEST.EVAL_PERIOD)
-        if was_due and (self.finished or not on_main((self.folder / "results.json").exists)):
-            with EventStorage(self.iter) as self.storage:
-                self._evaluate(self.writers[1:])  # the first prints losses
-
-    def _evaluate(self, writers: list[EventWriter]) -> None:
-        with as_on_main(self._own_buffers().values()):  # so that the scores are the checkpoint's
-            self.results = results = self.test()
-        for dataset, metrics in results.items():
-            prefix = f"{dataset}/" if len(results) > 1 else ""
-            for name, value in metrics.items():
-                self.storage.put_scalar(prefix + name, value, smoothing_hint=False)
-        self._write(writers)
-        on_main(lambda: write_results(self.folder, results))  # last, since it marks all this done
-        self.last_read = time.perf_counter()
-
-    def _is_due(self, *periods: int) -> bool:
-        done = self.iter + 1
-        return done >= self.cfg.SOLVER.MAX_ITER or any(
-            period > 0 and done % period == 0 for period in periods
-        )
-
     def state_dict(self) -> dict[str, Any]:
         """All processes must ask for it. It is whole on the main one."""
-        own = {} if comm.is_main_process() else self._own_buffers()
+        own = {} if comm.is_main_process() else self.own_buffers()
         return {
             **super().state_dict(),
             "solver": self.solver.state_dict(),
@@ -275,11 +187,11 @@ class Trainer(TrainerBase):
         self.solver.load_state_dict(state["solver"])
         by_rank = dict(enumerate(state.get("other_processes", []), 1))
         saved = by_rank.get(comm.get_rank(), state["normalizers"])
-        for name, buffer in self._own_buffers().items():
+        for name, buffer in self.own_buffers().items():
             if name in saved and saved[name].shape == buffer.shape:  # the weighting may be another
                 buffer.copy_(saved[name])
 
-    def _own_buffers(self) -> dict[str, Tensor]:
+    def own_buffers(self) -> dict[str, Tensor]:
         """What each process learns alone: batch norm's statistics, GHM's counts, normalisers."""
         kept = self.model.state_dict().keys() | self._normalizers().keys()
         return {name: buffer for name, buffer in self.model.named_buffers() if name in kept}

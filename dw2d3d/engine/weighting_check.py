@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch import nn
 
+from dw2d3d.config.values import typed_keys
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.weighting import ADVICE, is_asked_for, weightings_of
 
 
-def check_switched_on(cfg: CfgNode, typed: Collection[str]) -> None:
-    """Refuse a weighting that is `typed` over a baseline's config, where it would do nothing."""
+def check_switched_on(cfg: CfgNode) -> None:
+    """Refuse a weighting that is typed over a baseline's config, where it would do nothing."""
     keys = [f"MODEL.DW.{name}" for name in ("WEIGHTING", "ALPHA", "BETA", "NORMALIZE")]
+    typed = typed_keys(cfg)
     idle = [key for key in keys if key in typed and not cfg.MODEL.DW.ENABLED]
     if idle and "MODEL.DW.ENABLED" not in typed:
         raise UserError(f"{idle[0]} is set, but this config has DW off: add MODEL.DW.ENABLED True")

@@ -1,11 +1,11 @@
-"""COCO's metrics, for any image records."""
+"""COCO's metrics, for any frames with 2D boxes."""
 
 from __future__ import annotations
 
 import json
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from detectron2.structures import BoxMode
 from detectron2.utils import comm
 from hotcoco import COCO, COCOeval
 from tabulate import tabulate
+
+from dw2d3d.structures import Frame, Labels
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ _COCO_KEYPOINTS = 17  # of a person, whose sigmas are the default
 
 
 class CocoEvaluator(DatasetEvaluator):
-    """Scores a model on image records, and writes its detections in COCO's result format.
+    """Scores a model on images, and writes its detections in COCO's result format.
 
     Args:
         classes: the model's. Objects count by name, and those of other classes not at all.
@@ -37,13 +39,13 @@ class CocoEvaluator(DatasetEvaluator):
 
     def __init__(
         self,
-        records: Sequence[Entry],
+        frames: Sequence[Frame],
         classes: Sequence[str],
         class_ids: Mapping[str, int],
         output_dir: Path,
         keypoint_sigmas: Sequence[float] = (),
     ) -> None:
-        self.records, self.classes, self.class_ids = records, classes, class_ids
+        self.frames, self.classes, self.class_ids = frames, classes, class_ids
         self.output_dir, self.keypoint_sigmas = output_dir, keypoint_sigmas
         self.reset()
 
@@ -66,7 +68,7 @@ class CocoEvaluator(DatasetEvaluator):
         text = json.dumps([d for d in listed if d["category_id"] is not None])
         (self.output_dir / "coco_instances_results.json").write_text(text)
 
-        metrics = evaluate_coco(self.records, detections, self.classes, self.keypoint_sigmas)
+        metrics = evaluate_coco(self.frames, detections, self.classes, self.keypoint_sigmas)
         rows = [(key, value) for key, value in metrics.items() if key.count("/") == 1]
         if rows:
             logger.info("COCO metrics, in percent:\n%s", tabulate(rows, floatfmt=".2f"))
@@ -74,7 +76,7 @@ class CocoEvaluator(DatasetEvaluator):
 
 
 def evaluate_coco(
-    records: Sequence[Entry],
+    frames: Sequence[Frame],
     detections: Sequence[Entry],
     classes: Sequence[str],
     keypoint_sigmas: Sequence[float] = (),
@@ -84,15 +86,13 @@ def evaluate_coco(
     `detections` are in COCO's result format, with positions in `classes` as category ids.
     """
     # Ties between scores are broken by image id, which must be a number.
-    records = sorted(records, key=lambda r: (isinstance(r["image_id"], str), r["image_id"]))
-    numbers = {record["image_id"]: number for number, record in enumerate(records, 1)}
+    frames = sorted(frames, key=lambda frame: (isinstance(frame.name, str), frame.name))
+    numbers = {frame.name: number for number, frame in enumerate(frames, 1)}
     labels = {name: label for label, name in enumerate(classes)}
-    objects = [entry for r in records for entry in _objects(r, numbers[r["image_id"]], labels)]
+    objects = [entry for x in frames for entry in _objects(x.labels, numbers[x.name], labels)]
     if not objects:
         return {}
-    images = [
-        {"id": numbers[r["image_id"]], "height": r["height"], "width": r["width"]} for r in records
-    ]
+    images = [{"id": numbers[x.name], "height": x.size[0], "width": x.size[1]} for x in frames]
     truth = COCO(
         {
             "images": images,
@@ -103,11 +103,12 @@ def evaluate_coco(
     # A diverging model's NaN scores have no rank.
     detections = [d for d in detections if not math.isnan(d["score"])]
     metrics: dict[str, float] = {}
+    most = max(frame.labels.count(classes) for frame in frames)
     for task, field in _FIELDS.items():
         if task != "bbox" and not (detections and field in detections[0]):
             continue
         if lacking := [entry["image_id"] for entry in objects if field not in entry]:
-            image = records[lacking[0] - 1]["image_id"]
+            image = frames[lacking[0] - 1].name
             logger.warning("No %s figures: an object of image %s has no %s", task, image, field)
             continue
         if task == "keypoints" and not _sigmas_fit(keypoint_sigmas, [*objects, *detections]):
@@ -126,22 +127,11 @@ def evaluate_coco(
             ]
         )
         usual = _COCO_PEOPLE if task == "keypoints" else COCO_DETECTIONS
-        limit = detection_limit(records, classes, usual)
+        # No image of COCO has more objects than its protocol scores.
+        limit = usual if most <= usual else 2 * most
         figures = _figures(COCOeval(truth, found, task), classes, keypoint_sigmas, limit)
         metrics.update({f"{task}/{k}": 100 * float(v) for k, v in figures.items() if v >= 0})
     return metrics
-
-
-def detection_limit(
-    records: Sequence[Entry], classes: Collection[str], usual: int = COCO_DETECTIONS
-) -> int:
-    """COCO's, unless an image has more objects than that, as none of COCO's has: then twice it."""
-    known = set(classes)
-    most = max(
-        sum(a["category"] in known and not a.get("iscrowd") for a in record["annotations"])
-        for record in records
-    )
-    return usual if most <= usual else 2 * most
 
 
 def _sigmas_fit(sigmas: Sequence[float], entries: Sequence[Entry]) -> bool:
@@ -178,11 +168,11 @@ def _figures(
     return {name: x[x >= 0].mean() if (x >= 0).any() else -1 for name, x in parts.items()}
 
 
-def _objects(record: Entry, image: int, labels: Mapping[str, int]) -> list[Entry]:
-    annotations = [a for a in record["annotations"] if a["category"] in labels]
+def _objects(truth: Labels, image: int, labels: Mapping[str, int]) -> list[Entry]:
+    annotations = [a for a in truth.as_annotations() if a["category"] in labels]
     annotations += [
         {"category": name, "bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "iscrowd": 1}
-        for box in record.get("ignored_boxes", [])
+        for box in truth.ignored_boxes or []
         for name in labels
     ]
     entries = []

@@ -22,7 +22,7 @@ from dw2d3d.evaluation.ranking import (
     write_detections,
 )
 from dw2d3d.ops import paired_iou_3d
-from dw2d3d.structures.boxes3d import in_input_frame
+from dw2d3d.structures import Frame, Labels
 
 logger = logging.getLogger(__name__)
 
@@ -40,31 +40,29 @@ class _Matches(NamedTuple):
 
 
 def evaluate_indoor(
-    records: Sequence[Mapping[str, Any]],
+    records: Sequence[Any],
     detections: Sequence[DetectionArrays],
     classes: Sequence[str],
 ) -> dict[str, float]:
     """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with true boxes.
 
     Args:
-        records: for each frame, its true (M, 7) "boxes" and their (M,) "names".
+        records: each a `Frame`, or a dict of ground truth: (M, 7) "boxes" and (M,) "names".
         detections: for each frame. Of equal scores, the earlier frame and position ranks first.
         classes: the names that the detections' labels index. Other true boxes play no part.
     """
     if len(records) != len(detections):
         raise ValueError(f"{len(records)} frames, but detections of {len(detections)}")
-    matches = [
-        _match(x, by_score(found), classes, IOU_THRESHOLDS) for x, found in zip(records, detections)
-    ]
-    return _metrics(matches, _count_boxes(records), classes, IOU_THRESHOLDS)
+    frames, ranked = list(map(Frame.of, records)), map(by_score, detections)
+    matches = [_match(x.labels, found, classes, IOU_THRESHOLDS) for x, found in zip(frames, ranked)]
+    return _metrics(matches, _count_boxes(frames), classes, IOU_THRESHOLDS)
 
 
 class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
     """Scores all detections, and writes them to detections.json.
 
     Args:
-        records: for each frame, "image_id", and "boxes" and "names" as `evaluate_indoor` has them.
-            Unlabelled frames lack those two, and give no figures.
+        records: as `evaluate_indoor` takes them. Unlabelled frames give no figures.
         classes: the names that `pred_classes` index.
         output_dir: where the file goes.
         thresholds: the IoUs to score at.
@@ -73,24 +71,23 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
 
     def __init__(
         self,
-        records: Sequence[dict[str, Any]],
+        records: Sequence[Any],
         classes: Sequence[str],
         output_dir: str | Path,
         thresholds: Sequence[float] = IOU_THRESHOLDS,
         saves_all: bool = False,
     ) -> None:
         super().__init__(records, classes, output_dir)
-        crowd = max((len(record.get("names", ())) for record in records), default=0)
+        crowd = max((len(frame.labels.names) for frame in self._frames.values()), default=0)
         self._thresholds = thresholds
         self._most_saved = None if saves_all else max(SAVED_PER_FRAME, _SAVED_PER_OBJECT * crowd)
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
         # Matching at once shares the work among the processes, and frees most of the boxes.
         for frame, output in zip(inputs, outputs):
-            instances = in_input_frame(output["instances"], frame)
-            name, found = frame["image_id"], by_score(DetectionArrays.of(instances))
+            name, found = frame["image_id"], by_score(DetectionArrays.of(output["instances"]))
             best = DetectionArrays(*(field[: self._most_saved].copy() for field in found))
-            matches = _match(self._records[name], found, self._classes, self._thresholds)
+            matches = _match(self._frames[name].labels, found, self._classes, self._thresholds)
             self._results[name] = matches, best
 
     def evaluate(self) -> dict[str, float]:
@@ -99,35 +96,35 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
         if results is None:
             return {}
 
-        best = {name: results[name][1] for name in self._records}
+        best = {name: results[name][1] for name in self._frames}
         write_detections(self._output_dir, best, self._classes)
-        counts = _count_boxes(self._records.values())
-        matches = [results[name][0] for name in self._records]
+        counts = _count_boxes(self._frames.values())
+        matches = [results[name][0] for name in self._frames]
         metrics = _metrics(matches, counts, self._classes, self._thresholds)
         logger.info("3D AP:\n%s", _table(metrics, counts, self._classes, self._thresholds))
         return metrics
 
 
 def _match(
-    record: Mapping[str, Any],
+    truth: Labels,
     ranked: DetectionArrays,
     classes: Sequence[str],
     thresholds: Sequence[float],
 ) -> _Matches:
     hits = np.zeros((len(ranked.scores), len(thresholds)), bool)
-    is_class = np.array(classes)[:, None] == np.array(record.get("names", ()), str)
+    is_class = np.array(classes)[:, None] == truth.names
     rows, columns = is_class[ranked.labels].nonzero()
     if len(rows):
         boxes = torch.from_numpy(ranked.boxes[rows]).double()
-        true_boxes = torch.from_numpy(record["boxes"][columns]).double()
+        true_boxes = torch.from_numpy(truth.boxes[columns]).double()
         ious = np.zeros((len(hits), is_class.shape[1]))
         ious[rows, columns] = paired_iou_3d(boxes, true_boxes).numpy()
         hits = hits_of(ious, thresholds)
     return _Matches(ranked.scores, ranked.labels, hits)
 
 
-def _count_boxes(records: Iterable[Mapping[str, Any]]) -> Counter[str]:
-    return Counter(str(name) for record in records for name in record.get("names", ()))
+def _count_boxes(frames: Iterable[Frame]) -> Counter[str]:
+    return Counter(name for frame in frames for name in frame.labels.names.tolist())
 
 
 def _metrics(

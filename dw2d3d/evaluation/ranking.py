@@ -60,7 +60,7 @@ def average_precision(hits: np.ndarray, true_boxes: int) -> float:
 
 
 def write_detections(
-    folder: Path, frames: Mapping[str, DetectionArrays], classes: Sequence[str]
+    folder: Path, frames: Mapping[str | int, DetectionArrays], classes: Sequence[str]
 ) -> None:
     """detections.json, with a line for each frame."""
     entries = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +22,7 @@ from dw2d3d.evaluation.ranking import (
     rows_of_class,
     write_detections,
 )
+from dw2d3d.structures.frame import Annotation, Frame
 
 logger = logging.getLogger(__name__)
 
@@ -31,18 +32,17 @@ _FALSE, _TRUE, _IGNORED = range(3)
 
 
 def evaluate_voc(
-    records: Sequence[Mapping[str, Any]],
-    detections: Sequence[DetectionArrays],
-    classes: Sequence[str],
+    frames: Sequence[Frame], detections: Sequence[DetectionArrays], classes: Sequence[str]
 ) -> dict[str, float]:
     """`bbox/AP`, `bbox/NAME/AP`, …, in percent, over the classes with an object that counts.
 
-    Each record's detections have (N, 4) boxes, as x1, y1, x2, y2 from the image's corner. The
+    Each frame's detections have (N, 4) boxes, as x1, y1, x2, y2 from the image's corner. The
     reader has moved the true boxes there too, so plain areas are VOC's counts of pixels.
     """
-    counts = Counter(a["category"] for r in records for a in r["annotations"] if not a["difficult"])
+    truths = [frame.labels.as_annotations() for frame in frames]
+    counts = Counter(a["category"] for truth in truths for a in truth if not a["difficult"])
     ranked = [by_score(found) for found in detections]
-    outcomes = np.concatenate([_match(*pair, classes) for pair in zip(records, ranked)])
+    outcomes = np.concatenate([_match(*pair, classes) for pair in zip(truths, ranked)])
     _, scores, labels = map(np.concatenate, zip(*ranked))
     rows = {}
     for label, name in enumerate(classes):
@@ -50,8 +50,8 @@ def evaluate_voc(
             columns = outcomes[rows_of_class(label, scores, labels)].T
             hits = [column[column != _IGNORED] == _TRUE for column in columns]
             aps = {t: average_precision(x, counts[name]) for t, x in zip(_THRESHOLDS, hits)}
-            old_form = _eleven_point(hits[0], counts[name])
-            rows[f"{name}/"] = [fmean(aps.values()), aps[0.5], old_form, aps[0.75]]
+            eleven_point = _eleven_point(hits[0], counts[name])
+            rows[f"{name}/"] = [fmean(aps.values()), aps[0.5], eleven_point, aps[0.75]]
     if rows:
         rows = {"": np.mean(list(rows.values()), 0).tolist(), **rows}
     return {f"bbox/{key}{f}": float(x) for key, row in rows.items() for f, x in zip(_FIGURES, row)}
@@ -69,9 +69,9 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
         results = self._gather()
         if results is None:
             return {}
-        found = {name: results[name] for name in self._records}
+        found = {name: results[name] for name in self._frames}
         write_detections(self._output_dir, found, self._classes)
-        metrics = evaluate_voc(list(self._records.values()), list(found.values()), self._classes)
+        metrics = evaluate_voc(list(self._frames.values()), list(found.values()), self._classes)
         prefixes = [*((name, f"bbox/{name}/") for name in self._classes), ("mean", "bbox/")]
         rows = [[name, *(metrics.get(prefix + f) for f in _FIGURES)] for name, prefix in prefixes]
         table = tabulate(rows, ["", *_FIGURES], floatfmt=".2f", missingval="-")
@@ -80,11 +80,11 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
 
 
 def _match(
-    record: Mapping[str, Any], ranked: DetectionArrays, classes: Sequence[str]
+    truths: Sequence[Annotation], ranked: DetectionArrays, classes: Sequence[str]
 ) -> np.ndarray:
     """(N, thresholds) outcomes. A detection is judged by the true box that it overlaps most."""
     outcomes = np.full((len(ranked.scores), len(_THRESHOLDS)), _FALSE, np.int8)
-    if not (truths := record["annotations"]):
+    if not truths:
         return outcomes
     true_boxes = torch.tensor([truth["bbox"] for truth in truths], dtype=torch.float64)
     ious = box_iou(torch.from_numpy(ranked.boxes).double(), true_boxes).numpy()

@@ -10,12 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from dw2d3d.data.formats.sunrgbd import trainval_form
+from dw2d3d.data.formats.sunrgbd import trainval_layout
 from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.data.io.files import IMAGE_SUFFIXES, UNDECODED_SUFFIXES, note_unread
-from dw2d3d.data.io.scans import frame_name
+from dw2d3d.data.io.scans import INDOOR_SUFFIXES, frame_name
 from dw2d3d.errors import UserError
-from dw2d3d.inference.lone_frames import ROOM_SUFFIXES, Parts, scan_suffixes
+from dw2d3d.inference.lone_frames import Parts, scan_suffixes
+from dw2d3d.structures import Sensors
 
 
 class _Folders(NamedTuple):
@@ -27,23 +28,23 @@ class _Folders(NamedTuple):
 
 _KITTI = _Folders(("velodyne", "velodyne_reduced"), ("image_2",))
 _SUNRGBD = _Folders(("depth",), ("image",))
-_SPLITS = ("", "training", "testing", trainval_form.NAME)
+_SPLITS = ("", "training", "testing", trainval_layout.NAME)
 _PARTS = {*_KITTI.scans, *_KITTI.images, *_SUNRGBD.scans, *_SUNRGBD.images, "ImageSets", "calib"}
 _PARTS |= {"label", "label_2", "label_v1", "labels", "planes"}
-_NOT_CLOUDS = ("_bbox.npy", "_votes.npz")  # of VoteNet's form
+_NOT_CLOUDS = ("_bbox.npy", "_votes.npz")  # of VoteNet's layout
 
 
 class Finder:
-    """Finds what a detector with these sensors reads. A 2D detector has none.
+    """Finds what a detector with these sensors reads.
 
     Args:
         columns: INPUT.LIDAR.COLUMNS.
     """
 
-    def __init__(self, sensors: Collection[str], columns: int) -> None:
+    def __init__(self, sensors: Sensors, columns: int) -> None:
         self.sensors, self.columns = sensors, columns
-        self.layout, self.scans = _SUNRGBD if "depth" in sensors else _KITTI, scan_suffixes(sensors)
-        self.reads_scans = "lidar" in sensors or "depth" in sensors
+        self.layout = _SUNRGBD if Sensors.DEPTH in sensors else _KITTI
+        self.scans, self.reads_scans = scan_suffixes(sensors), sensors.has_points
 
     def files_in(self, folder: Path, output: Path | None = None) -> list[Path]:
         """A file for each frame in a folder and those below it, `output` aside.
@@ -51,7 +52,7 @@ class Finder:
         Whatever else they hold is named in a note, unless it serves a layout's frames.
         """
         suffixes = self.scans if self.reads_scans else IMAGE_SUFFIXES
-        if self.sensors and self._layout_of(folder) and not _files(folder, suffixes):
+        if self.sensors.is_3d and self._layout_of(folder) and not _files(folder, suffixes):
             suffixes = self.scans + IMAGE_SUFFIXES
         files: list[Path] = []
         unread: list[Path] = []
@@ -111,7 +112,7 @@ class Finder:
             raise UserError(f"{file} is missing")
         if file.suffix.lower() in IMAGE_SUFFIXES + UNDECODED_SUFFIXES:
             given = given._replace(image=file)
-        elif file.suffix.lower() in self.scans + ROOM_SUFFIXES:
+        elif file.suffix.lower() in self.scans + INDOOR_SUFFIXES:
             given = given._replace(scan=file)
         else:
             kinds = ", ".join(IMAGE_SUFFIXES + self.scans)
@@ -122,11 +123,11 @@ class Finder:
             image = _required(image, stem, IMAGE_SUFFIXES)
         if isinstance(calibration, Path) and calibration.is_dir():
             calibration = _required(calibration, stem, [".txt"])
-        layout = self._layout_of(file.parent) if self.sensors else None
+        layout = self._layout_of(file.parent) if self.sensors.is_3d else None
         if layout != self.layout:
             if not layout or calibration is not None:
                 return Parts(scan, image, calibration, columns or self.columns)
-            kind = "rooms" if layout == _KITTI else "streets"
+            kind = "indoor scenes" if layout == _KITTI else "streets"
             raise UserError(f"{file}: this detector is for {kind}, and has other sensors and axes")
         root = _parent(file.parent)
         scan = scan or _sibling(root / self.layout.scans[0], stem, self.scans)

@@ -1,24 +1,21 @@
-"""Records of frames that no data set lists: files and arrays, with no labels."""
+"""Frames that no data set lists: files and arrays, with no labels."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Union
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.formats.kitti import KITTI_COLUMNS
 from dw2d3d.data.formats.sunrgbd.camera import Camera
-from dw2d3d.data.io import scans as scan_files
+from dw2d3d.data.io import scans
 from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.data.io.files import check_picture, image_size
 from dw2d3d.errors import UserError
-from dw2d3d.structures import Calibration, limits
-
-ROOM_SUFFIXES = (".mat", ".npz")
+from dw2d3d.structures import Calibration, Frame, Sensors, limits
 
 Scan = Union[Path, np.ndarray]
 Picture = Union[Path, np.ndarray, Image.Image]
@@ -34,53 +31,45 @@ class Parts(NamedTuple):
     columns: int = 0  # of a .bin; 0 if its contents must tell
 
 
-def scan_suffixes(sensors: Collection[str]) -> tuple[str, ...]:
-    return scan_files.SUFFIXES + ROOM_SUFFIXES * ("depth" in sensors)
+def scan_suffixes(sensors: Sensors) -> tuple[str, ...]:
+    return scans.SUFFIXES + scans.INDOOR_SUFFIXES * (Sensors.DEPTH in sensors)
 
 
-def make_record(name: str, parts: Parts, sensors: Collection[str]) -> Record:
-    """As the reader of a data set would make it for these sensors. A 2D detector has none."""
+def make_frame(name: str, parts: Parts, sensors: Sensors) -> Frame:
+    """As the reader of a data set would make it for these sensors."""
     _check_sensors(name, parts, sensors)
-    record: Record = {"image_id": name}
+    frame = Frame(name, indoor=Sensors.DEPTH in sensors)
+    if parts.calibration is not None:
+        calibration = _calibration(parts.calibration, frame.indoor)
+        frame = replace(frame, calibration=calibration, size=calibration.likely_image_size())
     if parts.image is not None:
-        record.update(_image_fields(parts.image))
-    if parts.scan is not None:
-        is_room = "depth" in sensors
-        usual = 0 if is_room or parts.calibration is None else KITTI_COLUMNS
-        record.update(_scan_fields(parts.scan, parts.columns, usual, is_room))
-    if parts.calibration is None:
-        return record
-    if "depth" in sensors:
-        return {**record, "projection": _room_projection(parts.calibration)}
-    calibration = _calibration(parts.calibration)
-    size = dict(zip(("height", "width"), calibration.likely_image_size()))
-    return {**size, **record, "calibration": calibration}
+        frame = _with_image(frame, parts.image)
+    return frame if parts.scan is None else _with_scan(frame, parts.scan, parts.columns)
 
 
-def _check_sensors(name: str, parts: Parts, sensors: Collection[str]) -> None:
+def _check_sensors(name: str, parts: Parts, sensors: Sensors) -> None:
     def refuse(problem: str) -> UserError:
         source = next((part for part in parts[:2] if isinstance(part, Path)), name)
         return UserError(f"{source}: {problem}")
 
-    if not sensors and (parts.scan is not None or parts.calibration is not None):
+    if not sensors.is_3d and (parts.scan is not None or parts.calibration is not None):
         raise refuse("this is a 2D detector, which reads images alone")
-    if parts.scan is None and ("lidar" in sensors or "depth" in sensors):
+    if parts.scan is None and sensors.has_points:
         kinds = ", ".join(scan_suffixes(sensors))
         raise refuse(f"this detector needs a point cloud ({kinds}), and the frame has none")
-    if parts.image is None and (not sensors or "camera" in sensors):
+    if parts.image is None and sensors & (Sensors.IMAGE | Sensors.CAMERA):
         raise refuse("this detector needs the camera's image too. Give it as --image, or image=")
-    if sensors and parts.image is not None and parts.calibration is None:
-        form = "SUN RGB-D" if "depth" in sensors else "KITTI"
+    if sensors.is_3d and parts.image is not None and parts.calibration is None:
+        kind = "SUN RGB-D" if Sensors.DEPTH in sensors else "KITTI"
         raise refuse(
             "a 3D detector needs the camera's calibration with its image. Give a file in "
-            f"{form}'s format as --calib, or calibration="
+            f"{kind}'s format as --calib, or calibration="
         )
 
 
-def _image_fields(image: Picture) -> Record:
+def _with_image(frame: Frame, image: Picture) -> Frame:
     if isinstance(image, Path):
-        height, width = image_size(image)
-        return {"file_name": str(image), "height": height, "width": width}
+        return replace(frame, image=str(image), size=image_size(image))
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,), (4,)):
             raise UserError(
@@ -91,37 +80,28 @@ def _image_fields(image: Picture) -> Record:
         raise UserError("the image has no pixels")
     check_picture(image, "the image")
     upright = ImageOps.exif_transpose(image)
-    return {"picture": upright, "height": upright.height, "width": upright.width}
+    return replace(frame, picture=upright, size=upright.size[::-1])
 
 
-def _scan_fields(scan: Scan, columns: int, usual: int, is_room: bool) -> Record:
+def _with_scan(frame: Frame, scan: Scan, columns: int) -> Frame:
     if not isinstance(scan, Path):
-        limits.POINTS.check(len(scan_files.check_table(scan, "the points")), "the points")
-        points = scan_files.as_points(scan)
-        return {"cloud": points[:, :3]} if is_room else {"points": points}
-    record: Record = {"scan_file": str(scan)}
-    if scan.suffix.lower() in ROOM_SUFFIXES:
-        if not is_room:
-            raise UserError(f"{scan} is an indoor frame, and this detector is for KITTI's sensors")
-        return record
+        limits.POINTS.check(len(scans.check_table(scan, "the points")), "the points")
+        return replace(frame, points=scans.as_points(scan))
+    if scan.suffix.lower() in scans.INDOOR_SUFFIXES and not frame.indoor:
+        raise UserError(f"{scan} is an indoor frame, and this detector is for KITTI's sensors")
     if scan.suffix.lower() == ".bin":
-        columns = count_columns([scan], columns, usual)
-    if is_room:
-        return {**record, "cloud": scan_files.read_points(scan, columns)[:, :3]}
-    return {**record, "columns": columns}
+        is_kittis = frame.calibration is not None and not frame.indoor
+        columns = count_columns([scan], columns, KITTI_COLUMNS * is_kittis)
+    return replace(frame, scan=scan, columns=columns)
 
 
-def _calibration(given: Calibrated) -> Calibration:
+def _calibration(given: Calibrated, indoor: bool) -> Calibration:
     if isinstance(given, Path):
-        return Calibration.read(given)
+        if not indoor:
+            return Calibration.read(given)
+        given = Camera.read(given).projection()
     if isinstance(given, Calibration):
         return given
     if given.shape != (3, 4):
         raise UserError(f"a projection of points to pixels must be (3, 4), not {given.shape}")
-    return Calibration(np.eye(3, 4), given.astype(float))
-
-
-def _room_projection(given: Calibrated) -> np.ndarray:
-    if isinstance(given, Path):
-        return Camera.read(given).projection()
-    return _calibration(given).lidar_to_image
+    return Calibration.of_projection(given)

@@ -6,20 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from detectron2.config import CfgNode
 from torch import nn
 
 from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.checkpoint.saved_config import saved_config
-from dw2d3d.checkpoint.weights import read_checkpoint
+from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.loading import apply_overrides
-from dw2d3d.config.values import flatten, set_key
-from dw2d3d.engine.classes import set_classes
+from dw2d3d.config.values import Source, default_values, get_key, set_key
 from dw2d3d.engine.folder.files import last_checkpoint
+from dw2d3d.engine.resolve import Purpose, Resolved, resolve
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import build_detector, detector_class
-from dw2d3d.modeling.detector_3d import Detector3D
+from dw2d3d.modeling.build import build_detector, spec_of
 
 _TAKEN = ("MODEL.", "INPUT.", "TEST.", "DATASETS.DERIVED", "DATASETS.KEEP")
 # The weighting and its IoU only serve training, and may need modules that are not here.
@@ -28,16 +26,15 @@ _LEFT = ("MODEL.DEVICE", "MODEL.DW.")
 
 def load_trained(
     source: str | Path, overrides: Sequence[str] = (), score: float | None = None
-) -> tuple[CfgNode, nn.Module]:
+) -> tuple[Resolved, nn.Module]:
     """The config and model of a checkpoint, or of a run folder's last one.
 
     Args:
         overrides: KEY VALUE pairs, laid over the config that it was trained with.
         score: the model's score threshold is lowered to this, if it is higher.
     """
-    source = _file_of(source)
-    cfg = default_config()
-    checkpoint, known = read_checkpoint(source), dict(flatten(cfg))
+    source, cfg = _file_of(source), default_config()
+    checkpoint, known = read_weights(source, cfg), default_values()
     if not (saved := saved_config(checkpoint)):
         raise UserError(
             f"{source} holds weights, but no config and classes. Give a checkpoint that "
@@ -46,17 +43,18 @@ def load_trained(
     for key, value in saved.items():
         # Another version of Detectron2 has other keys.
         if key in known and key.startswith(_TAKEN) and not key.startswith(_LEFT):
-            set_key(cfg, key, value)
+            set_key(cfg, key, value, Source.SAVED)
     if cfg.MODEL.META_ARCHITECTURE == "ProposalNetwork":
         raise UserError(f"{source} is a ProposalNetwork, which names no classes")
     apply_overrides(cfg, overrides)
-    set_classes(cfg, checkpoint["classes"], overrides[::2])
-    if score is not None:
-        _lower_threshold(cfg, score)
+    for key in spec_of(cfg).score_keys if score is not None else ():
+        least = max((score or 0) - 1e-6, 0.0)  # the heads keep only what is above their threshold
+        set_key(cfg, key, min(get_key(cfg, key), least), Source.OVERRIDE)
+    resolved = resolve(cfg, Purpose.TEST, lambda: checkpoint)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
-        model = build_detector(cfg)
-    Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
-    return cfg, model.eval()
+        model = build_detector(resolved.cfg)
+    Checkpointer(model, resolved.cfg).restore(checkpoint, source, whole=True)
+    return resolved, model.eval()
 
 
 def _file_of(source: str | Path) -> str:
@@ -66,10 +64,3 @@ def _file_of(source: str | Path) -> str:
     if not (last := last_checkpoint(folder)):
         raise UserError(f"{folder} holds no run's checkpoint: name the .pth file")
     return str(last)
-
-
-def _lower_threshold(cfg: CfgNode, score: float) -> None:
-    score = max(score - 1e-6, 0.0)  # the heads keep only what is above their threshold
-    is_3d = issubclass(detector_class(cfg), Detector3D)
-    for head in ("ANCHOR_HEAD", "VOTE_HEAD") if is_3d else ("FCOS", "RETINANET", "ROI_HEADS"):
-        cfg.MODEL[head].SCORE_THRESH_TEST = min(cfg.MODEL[head].SCORE_THRESH_TEST, score)

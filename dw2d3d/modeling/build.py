@@ -8,23 +8,11 @@ from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from torch import nn
 
 from dw2d3d.errors import UserError, blaming_config
-from dw2d3d.modeling.detector_3d import Detector3D
-from dw2d3d.modeling.detectors import (
-    imvotenet,  # noqa: F401
-    imvoxelnet,  # noqa: F401
-    mvxnet,  # noqa: F401
-    pointpillars,  # noqa: F401
-    second,  # noqa: F401
-    votenet,  # noqa: F401
-)
-from dw2d3d.modeling.detectors import parta2 as detector  # noqa: F401
-from dw2d3d.modeling.image import backbones, fcos, retinanet, roi_heads  # noqa: F401
+from dw2d3d.modeling.detectors.base import Detector3D  # that package registers the 3D detectors
 from dw2d3d.modeling.image.layers import use_quick_layers
+from dw2d3d.modeling.image.specs import ANY_OTHER, ROI_HEADS_WITH_DW, WITH_DW
+from dw2d3d.modeling.spec import DetectorSpec, spec_of_class
 from dw2d3d.modeling.weighting import refuse_other_weightings, weightings_of
-
-# These have the stock parts' parameters, and with DW off their losses.
-_META_ARCHITECTURES = {"RetinaNet": "DWRetinaNet", "FCOS": "DWFCOS"}
-_ROI_HEADS = {name: f"DW{name}" for name in ("StandardROIHeads", "CascadeROIHeads", "Res5ROIHeads")}
 
 
 def build_detector(cfg: CfgNode) -> nn.Module:
@@ -32,13 +20,14 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     cfg = cfg.clone()
     cfg.defrost()
     cfg.MODEL.META_ARCHITECTURE = _meta_architecture(cfg)
-    cfg.MODEL.ROI_HEADS.NAME = _ROI_HEADS.get(cfg.MODEL.ROI_HEADS.NAME, cfg.MODEL.ROI_HEADS.NAME)
+    heads = cfg.MODEL.ROI_HEADS
+    heads.NAME = ROI_HEADS_WITH_DW.get(heads.NAME, heads.NAME)
     with blaming_config("model"):
         model = build_model(cfg)
     if cfg.MODEL.DW.ENABLED and not weightings_of(model):
         raise UserError(
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
-            f"RetinaNet, FCOS, the 3D detectors and {', '.join(_ROI_HEADS)} do."
+            f"RetinaNet, FCOS, the 3D detectors and {', '.join(ROI_HEADS_WITH_DW)} do."
         )
     refuse_other_weightings(model, cfg)
     use_quick_layers(model)
@@ -50,8 +39,8 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     return nn.utils.convert_conv3d_weight_memory_format(model, torch.channels_last_3d)
 
 
-def detector_class(cfg: CfgNode) -> type[nn.Module]:
-    return META_ARCH_REGISTRY.get(_meta_architecture(cfg))
+def spec_of(cfg: CfgNode) -> DetectorSpec:
+    return spec_of_class(META_ARCH_REGISTRY.get(_meta_architecture(cfg))) or ANY_OTHER
 
 
 def _keep_norms_up(model: nn.Module, steps: int) -> None:
@@ -62,7 +51,7 @@ def _keep_norms_up(model: nn.Module, steps: int) -> None:
 
 
 def _meta_architecture(cfg: CfgNode) -> str:
-    name = _META_ARCHITECTURES.get(cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.META_ARCHITECTURE)
+    name = WITH_DW.get(cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.META_ARCHITECTURE)
     if name not in META_ARCH_REGISTRY:
         raise UserError(f"MODEL.META_ARCHITECTURE: there is no detector {name!r}")
     return name

@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import nms
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.transforms.intensity import ABOVE_UNIT, BYTE, BYTE_SHARE, UNIT, IntensityScale
 from dw2d3d.data.transforms.origin import CENTRE_QUANTILES, about, origin_of
 from dw2d3d.errors import UserError
@@ -91,7 +90,7 @@ class PillarsGraph(nn.Module):
         crowded = middle + (spread[:3000] - middle) * (0.01, 0.01, 1, 1)
         return [x.astype(self.dtype) for x in (spread[:1000], spread, crowded, spread[:0])]
 
-    def model_input(self, points: np.ndarray) -> Record:
+    def model_input(self, points: np.ndarray) -> dict[str, Any]:
         origin = origin_of(points, self.cfg) if self.lidar.ALIGN_SCANS else self.lidar.ORIGIN
         local = self.scale.apply(about(points, np.array(origin)))
         return {"points": torch.tensor(local), "origin": origin}
@@ -156,7 +155,7 @@ class FcosGraph(nn.Module):
         noise = [random.integers(256, size=size, dtype=np.uint8) for size in sizes]
         return [*noise, np.zeros((31, 45, 3), np.uint8)]
 
-    def model_input(self, image: np.ndarray) -> Record:
+    def model_input(self, image: np.ndarray) -> dict[str, Any]:
         return {"image": torch.tensor(image[..., self.channels]).permute(2, 0, 1)}
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from dw2d3d.config.checks import check_dw
 from dw2d3d.core import Weighting, make_weighting
-from dw2d3d.core.registry import factors_of
-from dw2d3d.core.weight import Threshold, as_thresholds, check_factors
+from dw2d3d.core.weight import Threshold
 from dw2d3d.core.weightings import FunctionWeight
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import per_class
@@ -82,18 +82,3 @@ def _settings(weighting: Weighting) -> list[Any]:
     values = [getattr(part, name, None) for part in parts for name in names]
     kinds = [part.function if isinstance(part, FunctionWeight) else type(part) for part in parts]
     return [*kinds, *(value for value in values if isinstance(value, (int, float)))]
-
-
-def check_dw(cfg: CfgNode) -> None:
-    """What can be checked of MODEL.DW before the classes are known."""
-    dw = cfg.MODEL.DW
-    try:
-        factors_of(dw.WEIGHTING)
-    except UserError as error:
-        raise UserError(f"MODEL.DW.WEIGHTING: {error}") from None
-    threshold = dw.IOU_THRESHOLD
-    try:
-        as_thresholds(list(threshold.values()) if isinstance(threshold, Mapping) else threshold)
-        check_factors(dw.ALPHA, dw.BETA)
-    except ValueError as error:
-        raise UserError(f"MODEL.DW: {error}") from None

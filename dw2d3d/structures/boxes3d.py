@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -34,16 +33,3 @@ class Boxes3D:
     @classmethod
     def cat(cls, parts: list[Boxes3D]) -> Boxes3D:
         return cls(torch.cat([part.tensor for part in parts]))
-
-
-def in_input_frame(instances: Any, given: Mapping[str, Any]) -> Any:
-    """A detector's `Instances`, in the coordinates of the scan that it was `given`.
-
-    If that input's points were about an "origin", the boxes are moved back, in float64.
-    """
-    if not any(origin := given.get("origin", ())):
-        return instances
-    boxes = instances.pred_boxes.tensor.double()
-    moved = Boxes3D(boxes + boxes.new_tensor([*origin, 0, 0, 0, 0]))
-    fields = {**instances.get_fields(), "pred_boxes": moved}
-    return type(instances)(instances.image_size, **fields)

@@ -39,6 +39,11 @@ class Calibration:
             raise UserError(f"{path}: no line for {', '.join(missing)}")
         return cls(matrices["R0_rect"] @ matrices["Tr_velo_to_cam"], matrices["P2"])
 
+    @classmethod
+    def of_projection(cls, projection: np.ndarray) -> Calibration:
+        """From the (3, 4) projection of points to pixels, where the camera's pose is not needed."""
+        return cls(np.eye(3, 4), projection.astype(float))
+
     def write(self, path: Path) -> None:
         """Write all seven lines of KITTI's format, since other readers count them."""
         matrices = dict.fromkeys(["P0", "P1", "P2", "P3"], self.projection)

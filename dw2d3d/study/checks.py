@@ -12,19 +12,12 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 
+from dw2d3d.config.values import Source, sources_of
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.engine.classes import (
-    check_test_sets,
-    check_training_sets,
-    labelled_classes,
-    set_classes,
-)
-from dw2d3d.engine.domains import Images, domain_of
 from dw2d3d.engine.overlap import check_overlap
-from dw2d3d.engine.scan_checks import check_scans
+from dw2d3d.engine.resolve import Purpose, resolve
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.lidar.deriving import derive_settings, training_classes
+from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.structures import Boxes3D
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan, blaming
@@ -41,24 +34,17 @@ def check_plan(plan: Plan) -> None:
                 continue
             cfg = runs[0].cfg()
             cfg.MODEL.DEVICE = "cpu"
-            training, testing = (
-                {name: plan.inputs.dataset(cfg, name) for name in names}
-                for names in (cfg.DATASETS.TRAIN, cfg.DATASETS.TEST)
-            )
+            # A misspelt class in a study's settings is as much a fault as in an override.
+            sources_of(cfg).update(dict.fromkeys(cfg.DATASETS.KEEP, Source.OVERRIDE))
             with blaming(detector, arm):
-                set_classes(cfg, training_classes(cfg, training), typed=cfg.DATASETS.KEEP)
-                check_training_sets(training, cfg.DATASETS.CLASSES)
-                check_test_sets(testing, cfg.DATASETS.CLASSES)
+                cfg, _, _, testing = resolve(cfg, Purpose.TRAIN, load=plan.inputs.dataset)
                 for name, dataset in testing.items():
                     _check_labels(name, dataset, cfg.DATASETS.CLASSES)
                 if arm == BASELINE:  # all arms have its data
                     is_old = all(run.finished for each in arms.values() for run in each)
                     overlaps(plan, runs[0], allowed=is_old or cfg.DATASETS.ALLOW_OVERLAP)
-                if is_done and not is_scored:
-                    continue
-                derive_settings(cfg, training)
-                check_scans(cfg, {**training, **testing})
-                build_detector(cfg)
+                if not is_done:
+                    build_detector(cfg)
                 for name, dataset in testing.items() if is_scored else ():
                     _check_metric(str(metric), _metrics_of(cfg, dataset), name)
 
@@ -78,7 +64,7 @@ def overlaps(plan: Plan, run: Run, *, allowed: bool) -> list[str]:
 
 
 def _check_labels(name: str, dataset: Dataset, classes: Sequence[str]) -> None:
-    if not dataset.labelled or labelled_classes(dataset).isdisjoint(classes):
+    if not dataset.labelled or dataset.labelled_classes().isdisjoint(classes):
         raise UserError(
             f"the test set {name} has no labels of {', '.join(classes)}, so it gives no scores to "
             "compare"
@@ -93,12 +79,17 @@ def _check_metric(metric: str, known: list[str], dataset: str) -> None:
 
 def _metrics_of(cfg: CfgNode, dataset: Dataset) -> list[str]:
     """The keys of its evaluator, which is asked to score no detections at all."""
-    domain = domain_of(cfg)
-    boxes = Boxes(torch.zeros(0, 4)) if isinstance(domain, Images) else Boxes3D(torch.zeros(0, 7))
+    boxes = (
+        Boxes3D(torch.zeros(0, 7))
+        if spec_of(cfg).pipeline.sensors.is_3d
+        else Boxes(torch.zeros(0, 4))
+    )
     fields = {"pred_boxes": boxes, "scores": torch.zeros(0), "pred_classes": torch.zeros(0).long()}
     with tempfile.TemporaryDirectory() as folder:
-        evaluator = domain.evaluator(dataset, Path(folder))
+        evaluator = dataset.evaluator(dataset, cfg, Path(folder))
         evaluator.reset()
         nothing = {"instances": Instances((0, 0), **fields)}
-        evaluator.process(dataset.records, [nothing] * len(dataset.records))
+        evaluator.process(
+            [{"image_id": x.name} for x in dataset.frames], [nothing] * len(dataset.frames)
+        )
         return list(evaluator.evaluate())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.loading import SHIPPED
-from dw2d3d.config.values import flatten, set_key
+from dw2d3d.config.values import Source, flatten, set_key
 from dw2d3d.config.yaml_files import Section, read_yaml
 from dw2d3d.errors import UserError
 
@@ -218,7 +218,7 @@ def _settings(entry: _Entry | None, fixed: tuple[str, ...] = ()) -> Settings:
             if key.startswith(fixed):
                 child.refuse(f"all arms get the same {key}, so set it for the detector")
             try:
-                set_key(trial, key, value)
+                set_key(trial, key, value, Source.FILE)
             except UserError as error:
                 raise UserError(f"{child.path}, line {child.line}: {error}") from None
             settings[key] = value

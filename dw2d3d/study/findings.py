@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from dw2d3d.engine.domains import Images, domain_of
+from dw2d3d.modeling.build import spec_of
 from dw2d3d.study.checks import overlaps
 from dw2d3d.study.definition import BASELINE
 from dw2d3d.study.plan import Plan
@@ -64,7 +64,7 @@ def _mixes_revisions(arms: Mapping[str, Sequence[Run]], arm: str) -> bool:
 
 def _comparisons(plan: Plan, detector: str) -> Iterator[dict[str, Any]]:
     arms = plan.runs[detector]
-    domain = "2d" if isinstance(domain_of(arms[BASELINE][0].cfg()), Images) else "3d"
+    domain = "3d" if spec_of(arms[BASELINE][0].cfg()).pipeline.sensors.is_3d else "2d"
     for dataset, results, keys in _by_test_set(arms):
         headlines = (key for pattern in _HEADLINES for key in keys if re.fullmatch(pattern, key))
         metric = plan.study.detectors[detector].metric or next(headlines, None)

@@ -21,15 +21,9 @@ from dw2d3d.core import definitions_of
 from dw2d3d.core.registry import factors_of
 from dw2d3d.data.dataset import Dataset
 from dw2d3d.data.io.digests import file_digests
-from dw2d3d.engine.domains import domain_of
+from dw2d3d.modeling.build import spec_of
+from dw2d3d.structures import Frame, Sensors
 from dw2d3d.study.code import ANY_WEIGHTING, ImportedCode, weighting_code
-
-_FILES = ("file_name", "scan_file", "plane_file")
-_MASKS = "sem_seg_file_name"  # which a registered data set may have
-_LABELS = (
-    *("image_id", "height", "width", "annotations", "ignored_boxes"),
-    *("boxes", "names", "objects", "calibration", "projection"),
-)
 
 
 class Digests(NamedTuple):
@@ -76,29 +70,43 @@ class Inputs:
         return Digests(inputs, max([edited, *(module.stat().st_mtime for module in modules)]))
 
     def _read(self, cfg: CfgNode, name: str) -> _Data:
-        domain = domain_of(cfg)
-        key = (name, getattr(domain, "sensors", ()), cfg.INPUT.LIDAR.COLUMNS)
+        pipeline = spec_of(cfg).pipeline
+        key = (name, pipeline.sensors, cfg.INPUT.LIDAR.COLUMNS)
         if key not in self._datasets:
-            dataset = domain.load(name)
-            names = [str(r[k]) for r in dataset.records for k in (*_FILES, _MASKS) if k in r]
+            dataset = pipeline(cfg).load(name)
+            names = [str(file) for frame in dataset.frames for file in _files(frame)]
             files = file_digests(names)
             self._datasets[key] = _Data(
                 dataset,
-                labels=_digest(_labels(dataset)),
+                labels=_digest(_labels(dataset, pipeline.sensors)),
                 files=_digest(files.get(name, name * ("://" in name)) for name in names),
                 edited=max((Path(file).stat().st_mtime for file in files), default=0),
             )
         return self._datasets[key]
 
 
-def _labels(dataset: Dataset) -> Iterator[Any]:
+def _files(frame: Frame) -> list[str | Path]:
+    return [file for file in (frame.image, frame.scan, frame.plane) if file]
+
+
+def _labels(dataset: Dataset, sensors: Sensors) -> Iterator[Any]:
     """The classes, each frame's labels, and the sizes of its files."""
     yield list(dataset.classes)
-    for record in dataset.records:
-        labels = {key: record[key] for key in _LABELS if key in record}
-        yield json.dumps(labels, default=_plain, sort_keys=True)
-        files = [Path(record[key]) for key in _FILES if key in record]
-        yield [file.stat().st_size for file in files if file.exists()]
+    for frame in dataset.frames:
+        labels, camera = frame.labels, frame.calibration
+        parts: dict[str, Any] = {"image_id": frame.name, "ignored_boxes": labels.ignored_boxes}
+        parts.update(zip(("height", "width"), frame.size if any(frame.size) else ()))
+        if not sensors.is_3d:
+            parts["annotations"] = labels.as_annotations()
+        elif camera and labels.kitti is not None:
+            parts.update(objects=labels.kitti, boxes=labels.kitti.lidar_boxes(camera))
+            parts["calibration"] = camera
+        else:
+            parts.update(names=labels.names, boxes=labels.boxes)
+            parts["projection"] = camera and camera.lidar_to_image
+        parts = {key: value for key, value in parts.items() if value is not None}
+        yield json.dumps(parts, default=_plain, sort_keys=True)
+        yield [file.stat().st_size for file in map(Path, _files(frame)) if file.exists()]
 
 
 def _plain(value: Any) -> Any:

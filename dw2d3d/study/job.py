@@ -64,9 +64,10 @@ def _train(run: Run, device: str) -> dict[str, Any]:
     cfg.MODEL.DEVICE = device
     start, steps = time.perf_counter(), run.steps - run.steps_logged()
     results = train(cfg, resume=True)
-    weights = ["MODEL.WEIGHTS", str(run.folder / "model_final.pth"), "MODEL.DEVICE", device]
-    trained = load_config(run.folder / "config.yaml", weights)
-    detections = sample_detections(trained) if run.arm is not None else []
+    trained = load_config(run.folder / "config.yaml", ["MODEL.DEVICE", device])
+    detections = (
+        sample_detections(trained, run.folder / "model_final.pth") if run.arm is not None else []
+    )
     return {
         "results": results,
         "revision": REVISION,

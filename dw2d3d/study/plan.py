@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
+from dw2d3d.checkpoint.image_side import image_keys
 from dw2d3d.config.checks import check_config
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.loading import apply_overrides, lay_demo_over, load_config
-from dw2d3d.config.values import keep, set_key
+from dw2d3d.config.values import Source, set_key
 from dw2d3d.engine.first_stage import first_stage_config, needs_first_stage
-from dw2d3d.engine.image_side import image_keys
-from dw2d3d.engine.set_up import check_batches
-from dw2d3d.engine.solver import scale_to_processes
-from dw2d3d.engine.trainer import LOG_PERIOD
+from dw2d3d.engine.hooks import LOG_PERIOD
+from dw2d3d.engine.scaling import check_batches, scale_to_processes
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.study.definition import BASELINE, MAX_RUNS, OF_THE_STUDY, Recipe, Settings, Study
 from dw2d3d.study.inputs import Inputs
@@ -92,7 +91,7 @@ class _Planner:
         _set(cfg, recipe.settings)
         if self.study.demo_on_top and not self.study.demo:
             lay_demo_over(cfg)
-        apply_overrides(cfg, self.overrides)
+        apply_overrides(cfg, self.overrides, Source.FILE)
         return scale_to_processes(cfg, 1)
 
     def _arm_config(self, base: CfgNode, settings: Settings) -> CfgNode:
@@ -109,7 +108,7 @@ class _Planner:
             cfg.DATASETS, cfg.MODEL.DW.ENABLED = baseline.DATASETS.clone(), False
             _set(cfg, {key: v for key, v in recipe.settings.items() if key.startswith(_OWN)})
             self.adapt(cfg)
-        elif needs_first_stage(baseline, typed=()):
+        elif needs_first_stage(baseline):
             cfg = first_stage_config(baseline)
         else:
             return None
@@ -142,8 +141,7 @@ class _Planner:
 
 def _set(cfg: CfgNode, settings: Settings) -> None:
     for key, value in settings.items():
-        set_key(cfg, key, value)
-        keep(cfg, key)
+        set_key(cfg, key, value, Source.FILE)
 
 
 def _period(steps: int, times: int) -> int:

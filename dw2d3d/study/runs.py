@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from detectron2.config import CfgNode
 from filelock import FileLock, Timeout
 
 from dw2d3d.config.defaults import default_config
-from dw2d3d.config.values import flatten, set_key
+from dw2d3d.config.values import Source, default_values, flatten, set_key
 from dw2d3d.data.io.atomic import write_text
 from dw2d3d.engine.folder.files import remove_run
 from dw2d3d.errors import UserError
@@ -59,7 +58,7 @@ class Run(NamedTuple):
     def cfg(self) -> CfgNode:
         cfg = default_config()
         for key, value in self.config.items():
-            set_key(cfg, key, value)
+            set_key(cfg, key, value, Source.SAVED)
         cfg.OUTPUT_DIR = str(self.folder)
         if self.start_from:
             cfg.MODEL.WEIGHTS = str(self.start_from.folder / "model_final.pth")
@@ -181,10 +180,5 @@ def _as_released(plan: dict[str, Any]) -> dict[str, Any]:
 
 def _identity(plan: dict[str, Any]) -> str:
     """A key that is newer than the plan counts at its default, so upgrades keep finished runs."""
-    config = {key: plan["config"].get(key, default) for key, default in _defaults().items()}
+    config = {k: plan["config"].get(k, v) for k, v in default_values().items() if k not in _FREE}
     return hashlib.sha256(json.dumps([config, plan["inputs"]], sort_keys=True).encode()).hexdigest()
-
-
-@cache
-def _defaults() -> dict[str, Any]:
-    return {k: v for k, v in plain_config(default_config()).items() if k not in _FREE}

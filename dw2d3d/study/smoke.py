@@ -7,14 +7,13 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 
-from dw2d3d.config.defaults import PER_CLASS_KEYS
-from dw2d3d.config.loading import demo_form, lay_demo_over
-from dw2d3d.config.values import flatten, set_key
+from dw2d3d.config.keys import DEMOS, PER_CLASS_KEYS
+from dw2d3d.config.loading import lay_demo_over
+from dw2d3d.config.values import Source, flatten, set_classes, set_key
 from dw2d3d.data.synth import write_rooms, write_streets
-from dw2d3d.engine.classes import set_classes
-from dw2d3d.engine.domains import Indoors, domain_of
 from dw2d3d.errors import MissingData
-from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.build import build_detector, spec_of
+from dw2d3d.structures import Sensors
 from dw2d3d.study.checks import check_plan
 from dw2d3d.study.definition import Study
 from dw2d3d.study.plan import Plan, plan_study
@@ -23,7 +22,7 @@ _STEPS = _BATCH = 2
 
 
 def toy_plan(study: Study, folder: Path, overrides: Sequence[str]) -> Plan:
-    """The study with one seed at toy size. Its true form is checked where its data is present."""
+    """The study with one seed at toy size. Its true size is checked where its data is present."""
     study = study._replace(seeds=study.seeds[:1])
     for name, detector in study.detectors.items():
         try:
@@ -42,17 +41,17 @@ class _Shrinker:
         self.checked: set[str] = set()
 
     def __call__(self, cfg: CfgNode) -> None:
-        domain, rooms = domain_of(cfg), f"sunrgbd:{self.folder / 'rooms'}"
+        pipeline, rooms = spec_of(cfg).pipeline(cfg), f"sunrgbd:{self.folder / 'rooms'}"
         # A run that an indoor detector starts from has that one's data already.
-        indoors = isinstance(domain, Indoors) or f"{rooms}:train" in cfg.DATASETS.TRAIN
+        indoors = Sensors.DEPTH in pipeline.sensors or f"{rooms}:train" in cfg.DATASETS.TRAIN
         data = rooms if indoors else f"kitti:{self.folder / 'streets'}"
         if self._is_new(data):
             self._generate(indoors)
-        classes = domain.load(f"{data}:train").classes
+        classes = pipeline.load(f"{data}:train").classes
         _fit_classes(cfg, classes)
         if self._is_new(repr({**cfg.MODEL, "DW": None})):
             build_detector(cfg)
-        if demo_form(cfg).is_file():
+        if cfg.MODEL.META_ARCHITECTURE in DEMOS:
             lay_demo_over(cfg)
             _fit_classes(cfg, classes)
         cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (f"{data}:train",), (f"{data}:val",)
@@ -74,7 +73,7 @@ class _Shrinker:
 
 def _fit_classes(cfg: CfgNode, classes: Sequence[str]) -> None:
     """Generated frames have their own classes, which a setting by class may not name."""
-    set_classes(cfg, classes, typed=())
+    set_classes(cfg, classes)
     for key, value in list(flatten(cfg)):
         if key in PER_CLASS_KEYS and isinstance(value, Mapping) and set(value) != set(classes):
-            set_key(cfg, key, next(iter(value.values())))
+            set_key(cfg, key, next(iter(value.values())), Source.DATA)

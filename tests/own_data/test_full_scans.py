@@ -8,7 +8,7 @@ import torch
 
 from dw2d3d.config import load_config
 from dw2d3d.modeling.build import build_detector
-from dw2d3d.structures.detections import Detections
+from dw2d3d.modeling.detections import Detections
 from tests.own_data.test_deriving import derived
 
 DENSE = np.random.default_rng(0).uniform((20, -12, -2, 0), (69, 12, 0, 1), (150_000, 4))

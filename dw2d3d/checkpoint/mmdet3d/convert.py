@@ -20,15 +20,14 @@ from dw2d3d.checkpoint.mmdet3d.settings import take_over
 from dw2d3d.checkpoint.mmdet3d.torch_file import read_torch_file
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import check_config
-from dw2d3d.config.defaults import DERIVED_KEYS, default_config
+from dw2d3d.config.defaults import default_config
+from dw2d3d.config.keys import DERIVED_KEYS
 from dw2d3d.config.loading import apply_overrides
-from dw2d3d.config.values import flatten, set_key
+from dw2d3d.config.values import Source, flatten, set_classes, set_key
 from dw2d3d.data.io.atomic import write_text
-from dw2d3d.engine.classes import set_classes
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.lidar.deriving.limits import PER_OBJECT
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.build import build_detector, spec_of
+from dw2d3d.modeling.detectors.base import BevDetector
 from dw2d3d.structures.kitti_levels import CLASSES
 
 _MOST_FAULTS = 20
@@ -137,7 +136,7 @@ def _with_classes(recipe: CfgNode, classes: Sequence[str], zoo_classes: Sequence
     for key, value in flatten(recipe):
         if isinstance(value, Mapping):
             by_place = {name: value[like] for name, like in zip(classes, cycle(zoo_classes))}
-            set_key(cfg, key, {**by_place, **value})
+            set_key(cfg, key, {**by_place, **value}, Source.RECIPE)
     return cfg
 
 
@@ -145,7 +144,7 @@ def _override(cfg: CfgNode, overrides: Sequence[str], classes: Sequence[str]) ->
     if "MODEL.META_ARCHITECTURE" in overrides[::2]:
         raise UserError("MODEL.META_ARCHITECTURE follows from the weights")
     apply_overrides(cfg, overrides)
-    set_classes(cfg, cfg.DATASETS.CLASSES, overrides[::2])
+    set_classes(cfg, cfg.DATASETS.CLASSES)
     if not cfg.DATASETS.CLASSES or not set(cfg.DATASETS.CLASSES) <= set(classes):
         raise UserError(
             f"DATASETS.CLASSES can only choose among the file's, {', '.join(classes)}. "
@@ -153,11 +152,11 @@ def _override(cfg: CfgNode, overrides: Sequence[str], classes: Sequence[str]) ->
         )
 
 
-def _build(cfg: CfgNode, classes: Sequence[str]) -> AnchorDetector:
+def _build(cfg: CfgNode, classes: Sequence[str]) -> BevDetector:
     cfg = cfg.clone()
     cfg.MODEL.DEVICE, cfg.DATASETS.CLASSES = "cpu", tuple(classes)
     model = build_detector(cfg)
-    assert isinstance(model, AnchorDetector)
+    assert isinstance(model, BevDetector)
     return model
 
 
@@ -178,7 +177,8 @@ def _as_yaml(cfg: CfgNode) -> str:
     """All that is not a default, so that the file needs no other and ties itself to no device."""
     values = _differences(cfg, default_config())
     # The weights need their range and anchors, but crowded data may raise the limits on detections.
-    kept = {*cfg.DATASETS.KEEP, *(values.keys() & set(DERIVED_KEYS) - PER_OBJECT.keys())}
+    limits = spec_of(cfg).derivation.per_object
+    kept = {*cfg.DATASETS.KEEP, *(values.keys() & set(DERIVED_KEYS) - limits.keys())}
     values.update({"DATASETS.KEEP": sorted(kept), "DATASETS.DERIVED": cfg.DATASETS.DERIVED})
     tree: dict[str, Any] = {}
     for key, value in values.items():

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.modeling.detectors.base import BevDetector
 
 _COUNTER = "num_batches_tracked"  # which nothing reads, and some files lack
 _HEAD_PARTS = ("conv_cls", "conv_reg", "conv_dir_cls")
@@ -56,7 +56,7 @@ _NAMES: list[tuple[str, Any]] = [
 ]
 
 
-def fill(model: AnchorDetector, weights: Mapping[str, Tensor]) -> list[str]:
+def fill(model: BevDetector, weights: Mapping[str, Tensor]) -> list[str]:
     """Copy the weights into a model with their classes. Returns a line for each that is unfit."""
     # The first layer has 4 inputs, which is what tells (out, z, y, x, in) from (z, y, x, in, out).
     first = weights.get(f"{MARKS['second']}0.weight")
@@ -74,7 +74,7 @@ def fill(model: AnchorDetector, weights: Mapping[str, Tensor]) -> list[str]:
 
 
 def _places(
-    model: AnchorDetector, outputs_first: bool
+    model: BevDetector, outputs_first: bool
 ) -> Iterator[tuple[str, tuple[int, ...], Tensor]]:
     """Each tensor's name and shape in the file, and a view of the model in its order."""
     for name, own in model.state_dict().items():

@@ -14,8 +14,8 @@ from detectron2.config import CfgNode
 from dw2d3d.checkpoint.mmdet3d.config_text import Settings
 from dw2d3d.checkpoint.mmdet3d.settings import ALIGNED, DEFAULTS
 from dw2d3d.modeling.backbones.voxel_points import sparse_shape
+from dw2d3d.modeling.detectors.base import BevDetector
 from dw2d3d.modeling.heads.anchors import YAWS
-from dw2d3d.modeling.lidar.detector import AnchorDetector
 
 _ANCHORS = "bbox_head.anchor_generator"
 _CROP = "test_pipeline.PointsRangeFilter.point_cloud_range"
@@ -33,7 +33,7 @@ _HARMLESS = re.compile(
 )
 
 
-def unfollowed(settings: Settings, cfg: CfgNode, model: AnchorDetector) -> list[str]:
+def unfollowed(settings: Settings, cfg: CfgNode, model: BevDetector) -> list[str]:
     """A line for each setting that `model`, built from them, contradicts or knows nothing of."""
     ours = _AS_SETTINGS[cfg.MODEL.META_ARCHITECTURE](cfg, model)
     theirs = {name: value for name, value in DEFAULTS.items() if name in ours}
@@ -70,7 +70,7 @@ def _covers(outer: Any, inner: Sequence[float]) -> bool:
         return False
 
 
-def _head(cfg: CfgNode, model: AnchorDetector) -> Settings:
+def _head(cfg: CfgNode, model: BevDetector) -> Settings:
     anchors, (x0, y0, _, x1, y1, _) = model.head.anchors, cfg.MODEL.POINT_RANGE
     bottoms = [round(z, 5) for z in (anchors.heights - anchors.sizes[:, 2] / 2).tolist()]
     aligned = cfg.MODEL.ANCHOR_HEAD.PLACEMENT == "centres"
@@ -93,7 +93,7 @@ def _head(cfg: CfgNode, model: AnchorDetector) -> Settings:
     }
 
 
-def _lidar(cfg: CfgNode, model: AnchorDetector) -> Settings:
+def _lidar(cfg: CfgNode, model: BevDetector) -> Settings:
     return {
         **_head(cfg, model),
         "type": "VoxelNet",
@@ -113,7 +113,7 @@ def _lidar(cfg: CfgNode, model: AnchorDetector) -> Settings:
     }
 
 
-def _pointpillars(cfg: CfgNode, model: AnchorDetector) -> Settings:
+def _pointpillars(cfg: CfgNode, model: BevDetector) -> Settings:
     return {
         **_lidar(cfg, model),
         "voxel_encoder.type": "PillarFeatureNet",
@@ -130,7 +130,7 @@ def _pointpillars(cfg: CfgNode, model: AnchorDetector) -> Settings:
     }
 
 
-def _second(cfg: CfgNode, model: AnchorDetector) -> Settings:
+def _second(cfg: CfgNode, model: BevDetector) -> Settings:
     same = [1] * cfg.MODEL.VOXELS.DEPTH
     middle = [[1, *same]] * (len(cfg.MODEL.VOXELS.WIDTHS) - 2)
     return {
@@ -146,7 +146,7 @@ def _second(cfg: CfgNode, model: AnchorDetector) -> Settings:
     }
 
 
-def _imvoxelnet(cfg: CfgNode, model: AnchorDetector) -> Settings:
+def _imvoxelnet(cfg: CfgNode, model: BevDetector) -> Settings:
     return {
         **_head(cfg, model),
         "type": "ImVoxelNet",

@@ -10,8 +10,8 @@ from detectron2.config import CfgNode
 
 from dw2d3d.checkpoint.mmdet3d.config_text import Settings
 from dw2d3d.config.checks import check_config
-from dw2d3d.config.defaults import PER_CLASS_KEYS
-from dw2d3d.config.values import set_key
+from dw2d3d.config.keys import PER_CLASS_KEYS
+from dw2d3d.config.values import Source, set_key
 from dw2d3d.errors import UserError
 
 ALIGNED = "AlignedAnchor3DRangeGenerator"
@@ -146,9 +146,9 @@ def take_over(cfg: CfgNode, settings: Settings) -> None:
             if key in PER_CLASS_KEYS:
                 entries = value if isinstance(value, list) else repeat(value)
                 for name, entry in zip(classes, entries):
-                    set_key(cfg, f"{key}.{name}", entry)
+                    set_key(cfg, f"{key}.{name}", entry, Source.SAVED)
             else:
-                set_key(cfg, key, value)
+                set_key(cfg, key, value, Source.SAVED)
             check_config(cfg)
         except (ArithmeticError, LookupError, TypeError, ValueError):
             found = " and ".join(f"{name} = {settings[name]}" for name in names)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.io.files import first_few
 from dw2d3d.errors import UserError
+from dw2d3d.structures.frame import Annotation, Labels
 
 logger = logging.getLogger(__name__)
 
@@ -24,23 +24,33 @@ def upright_hull(box: Sequence[float], degrees: float = 0) -> list[float]:
     return [x + (w - width) / 2, y + (h - height) / 2, width, height]
 
 
-def add_object(record: Record, annotation: dict[str, Any] | None, fault: str, place: str) -> None:
-    """A box with a `fault` has been mended, or is None."""
-    if fault:
-        record.setdefault("bad_boxes", []).append(f"{place}: {fault}")
-    if annotation:
-        record["annotations"].append({**annotation, "mended": True} if fault else annotation)
+class Objects2D:
+    """Gathers one image's objects, and the faults in their boxes."""
+
+    def __init__(self) -> None:
+        self.annotations: list[Annotation] = []
+        self.faults: list[str] = []
+        self.sound = 0
+
+    def add(self, annotation: Annotation | None, fault: str, place: str) -> None:
+        """A box with a `fault` has been mended, or is None."""
+        self.faults += [f"{place}: {fault}"] if fault else []
+        self.annotations += [annotation] if annotation else []
+        self.sound += not fault
+
+    def labels(self, file: Path | None = None) -> Labels:
+        return Labels.of_annotations(self.annotations, file=file, faults=self.faults)
 
 
-def bad_boxes(records: Sequence[Record]) -> str:
-    """A count and list of the faults that `add_object` has met; empty if there is none."""
-    faults = [fault for record in records for fault in record.get("bad_boxes", ())]
+def bad_boxes(images: Iterable[Objects2D | Labels]) -> str:
+    """A count and list of their faults; empty if there is none."""
+    faults = [fault for image in images for fault in image.faults]
     return f"{len(faults):,} bad box(es): {first_few(faults, '; ')}" if faults else ""
 
 
-def check_boxes(records: Sequence[Record]) -> None:
+def check_boxes(images: Collection[Objects2D]) -> None:
     """Name the bad ones. If none is sound, they are no slips, but another convention."""
-    if message := bad_boxes(records):
-        if all(a.get("mended") for record in records for a in record["annotations"]):
+    if message := bad_boxes(images):
+        if not any(image.sound for image in images):
             raise UserError(f"no box is sound. There are {message}")
         logger.warning(message)

@@ -13,12 +13,12 @@ from typing import Any
 from detectron2.structures import BoxMode
 from pycocotools.mask import frPyObjects, toBbox
 
-from dw2d3d.data.dataset import Dataset, Record
-from dw2d3d.data.formats.boxes_2d import add_object, check_boxes, upright_hull
+from dw2d3d.data.dataset import Dataset, Format, Request, register_format
+from dw2d3d.data.formats.boxes_2d import Objects2D, check_boxes, upright_hull
 from dw2d3d.data.formats.coco_folders import NAME_THE_FOLDER, image_paths
-from dw2d3d.data.io.files import first_few, image_size
+from dw2d3d.data.io.files import first_few
 from dw2d3d.errors import MissingData, UserError
-from dw2d3d.structures import limits
+from dw2d3d.structures import Frame, Sensors
 from dw2d3d.structures.text import parse_json, plain_name
 
 _LAYOUT = f"""coco/
@@ -29,17 +29,18 @@ or, for coco:FILE.json, images beside the file or in a folder named as its split
 _MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, LookupError)
 
 
-def read_coco(path: Path, split: str | None = None, image_root: Path | None = None) -> Dataset:
-    """Image records from an annotation file, or from a folder and the name of a split.
+def read_coco(request: Request, image_root: Path | None = None) -> Dataset:
+    """From an annotation file, or from a folder and the name of a split.
 
-    What follows a file's name, as `split` or after a colon in `path`, is the images' folder.
+    What follows a file's name, as the split or after a colon in the path, is the images' folder.
     """
-    path, named_root = _file_and_image_root(path, split)
+    path, named_root = _file_and_image_root(request.path, request.split)
     coco = parse_json(path.read_bytes(), path)
     if not isinstance(coco, dict) or not coco.get("images") or not coco.get("categories"):
         raise UserError(f"{path}: a COCO annotation file needs 'images' and 'categories'")
     names: dict[int, str] = {}
-    records: dict[Any, Record] = {}
+    images: dict[Any, tuple[str, tuple[int, int]]] = {}  # each one's file name and size
+    objects: dict[Any, Objects2D] = defaultdict(Objects2D)
     used: set[int] = set()
 
     def add_category(category: dict[str, Any], _: str) -> None:
@@ -49,33 +50,30 @@ def read_coco(path: Path, split: str | None = None, image_root: Path | None = No
         _add(names, int(category["id"]), name)
 
     def add_image(image: dict[str, Any], _: str) -> None:
-        number = _image_id(image["id"])
-        record = {"image_id": number, "file_name": image["file_name"].replace("\\", "/")}
-        record.update({side: int(image.get(side) or 0) for side in ("height", "width")})
-        record["annotations"] = []
-        _add(records, number, record)
+        size = int(image.get("height") or 0), int(image.get("width") or 0)
+        _add(images, _image_id(image["id"]), (image["file_name"].replace("\\", "/"), size))
 
     def add_annotation(annotation: dict[str, Any], place: str) -> None:
         image, category = _image_id(annotation["image_id"]), int(annotation["category_id"])
-        if image not in records:
+        if image not in images:
             raise ValueError(f"no image has id {image!r}")
         if category not in names:
             raise ValueError(f"no category has id {category!r}")
         result, fault = _annotation(annotation, names[category])
-        add_object(records[image], result, fault, place)
+        objects[image].add(result, fault, place)
         if result:
             used.add(category)
 
     _for_each(path, coco, "categories", add_category)
     _for_each(path, coco, "images", add_image)
     _for_each(path, coco, "annotations", add_annotation)
-    frames = list(records.values())
-    for record in frames:
-        source = f"{path}, {record['file_name']}"
-        limits.PIXELS.check(record["height"] * record["width"], source)
-        limits.BOXES_2D.check(len(record["annotations"]), source)
-    _locate_images(path, frames, image_root or named_root)
-    check_boxes(frames)
+    frames = []
+    files = image_paths(path, [file for file, _ in images.values()], image_root or named_root)
+    for (number, (_, size)), file in zip(images.items(), files):
+        if not file.is_file():
+            raise MissingData(file, _LAYOUT)
+        frames.append(Frame(number, str(file), size, labels=objects[number].labels()))
+    check_boxes(objects.values())
     return Dataset(frames, *_classes(path, names, used), labelled="annotations" in coco)
 
 
@@ -215,11 +213,4 @@ def _annotation_file(path: Path, split: str | None) -> Path:
     return found[0]
 
 
-def _locate_images(path: Path, records: list[Record], root: Path | None) -> None:
-    """Give each record its image's whole path, and its size if the file left that out."""
-    for record, image in zip(records, image_paths(path, [r["file_name"] for r in records], root)):
-        if not image.is_file():
-            raise MissingData(image, _LAYOUT)
-        record["file_name"] = str(image)
-        if min(record["height"], record["width"]) <= 0:
-            record["height"], record["width"] = image_size(image)
+register_format(Format("coco", Sensors.IMAGE, read_coco, _LAYOUT))

@@ -15,7 +15,7 @@ from dw2d3d.structures.text import read_split
 
 logger = logging.getLogger(__name__)
 
-_LAYOUT = Layout("""kitti/
+LAYOUT = Layout("""kitti/
   ImageSets/{train,val}.txt      frame names, one to a line; KITTI's own frames need none
   training/label_2/000000.txt
   training/calib/000000.txt      for 3D detectors
@@ -35,7 +35,7 @@ class KittiFolder:
     def __init__(self, root: Path, split: str | None, sensor: str) -> None:
         self.root, self.files = root, cache(self._list)
         self.labelled = split != "test" or not any(self._folders("testing", "*"))
-        _LAYOUT.existing(self.folder(sensor), NEEDS_IMAGES * (sensor == "image_2"))
+        LAYOUT.existing(self.folder(sensor), NEEDS_IMAGES * (sensor == "image_2"))
         if split is not None:
             self.frames = self._frames_of(split, sensor)
             if self.labelled and (lists := list(root.glob("ImageSets/*.txt"))):
@@ -52,7 +52,7 @@ class KittiFolder:
         if file := self.files(kind).get(frame):
             return file
         path = self.folder(kind) / f"{frame}{_SUFFIXES.get(kind, ['.txt'])[0]}"
-        raise MissingData(path, _LAYOUT.text, NEEDS_IMAGES * (kind == "image_2"))
+        raise MissingData(path, LAYOUT.text, NEEDS_IMAGES * (kind == "image_2"))
 
     def _folders(self, part: str, kind: str) -> list[Path]:
         """Most programs unpack each of KITTI's archives into a folder of the archive's name."""
@@ -73,10 +73,10 @@ class KittiFolder:
         if not self.labelled or (split == "trainval" and not own):
             return sorted(present)
         if split == "test":
-            raise MissingData(self.root / "testing", _LAYOUT.text)
+            raise MissingData(self.root / "testing", LAYOUT.text)
         standard = {name: set(read_split(path)) for name, path in STANDARD_SPLITS.items()}
         if own or split not in standard or present.difference(*standard.values()):
-            raise MissingData(lists[split], _LAYOUT.text)
+            raise MissingData(lists[split], LAYOUT.text)
         frames, whole = sorted(present & standard[split]), len(standard[split])
         if len(frames) < whole:
             logger.warning(

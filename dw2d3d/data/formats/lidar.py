@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dw2d3d.data.dataset import Dataset, Record, class_names
+from dw2d3d.data.dataset import Dataset, Format, Request, register_format
 from dw2d3d.data.formats.frame_files import frame_files, note_stray_labels, note_unlisted
 from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.data.io.files import Layout, note_unread
 from dw2d3d.data.io.scans import SUFFIXES, count_points, frame_name
 from dw2d3d.errors import MissingData, UserError
-from dw2d3d.structures import limits
+from dw2d3d.structures import Frame, Labels, Sensors, limits
 from dw2d3d.structures.kitti_objects import DONT_CARE
 from dw2d3d.structures.text import parse_numbers, read_lines, read_split
 
@@ -22,38 +23,32 @@ _LAYOUT = Layout("""FOLDER/
   labels/NAME.txt             x y z l w h yaw class, for each object; empty if there is none""")
 
 
-def read_lidar(root: Path, split: str | None, columns: int = 0) -> Dataset:
-    """3D records with no camera. A split that has no label file at all is unlabelled.
-
-    Each has "image_id", "scan_file" and the "columns" of a .bin; and if labelled, (N, 7) "boxes"
-    and their (N,) "names".
-    """
+def read_lidar(request: Request) -> Dataset:
+    """A split that has no label file at all is unlabelled."""
+    root, split, _, columns = request
     scans = frame_files(_LAYOUT.existing(root / "points"), SUFFIXES)
     labels = _label_files(root / "labels", scans)
-    frames = list(scans)
+    names = list(scans)
     if split is not None:
         listed = read_split(_LAYOUT.existing(root / "ImageSets" / f"{split}.txt"), scans)
-        frames = list(dict.fromkeys(map(frame_name, listed)))
+        names = list(dict.fromkeys(map(frame_name, listed)))
         note_unlisted(scans, root.glob("ImageSets/*.txt"))
     columns = count_columns(list(scans.values()), columns)
-    labelled = not labels.keys().isdisjoint(frames)
+    labelled = not labels.keys().isdisjoint(names)
     if not labels:  # They may be in a folder of another name.
         others = {*root.glob("[!.]*")} - {root / x for x in ("points", "labels", "ImageSets")}
         note_unread(others, f"though {root / 'labels'} holds no labels")
-    records, found = [], dict[str, Path]()
-    for frame in frames:
-        if frame not in scans:
-            raise MissingData(root / "points" / f"{frame}.*", _LAYOUT.text)
-        count_points(scans[frame], columns)  # a bad test scan should not wait for training's end
-        record: Record = {"image_id": frame, "scan_file": str(scans[frame]), "columns": columns}
+    frames = []
+    for name in names:
+        if name not in scans:
+            raise MissingData(root / "points" / f"{name}.*", _LAYOUT.text)
+        count_points(scans[name], columns)  # a bad test scan should not wait for training's end
+        frame = Frame(name, scan=scans[name], columns=columns)
         if labelled:
-            path = labels.get(frame) or _LAYOUT.existing(root / "labels" / f"{frame}.txt")
-            record["names"], record["boxes"] = _read_labels(path)
-            for name in record["names"].tolist():
-                found.setdefault(name, path)
-        records.append(record)
-    classes = class_names(found)
-    return Dataset(records, classes, {name: n for n, name in enumerate(classes)}, labelled, "lidar")
+            path = labels.get(name) or _LAYOUT.existing(root / "labels" / f"{name}.txt")
+            frame = replace(frame, labels=_read_labels(path))
+        frames.append(frame)
+    return Dataset.of(frames, labelled=labelled)
 
 
 def _label_files(folder: Path, scans: dict[str, Path]) -> dict[str, Path]:
@@ -69,8 +64,7 @@ def _label_files(folder: Path, scans: dict[str, Path]) -> dict[str, Path]:
     return labels
 
 
-def _read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """(N,) names and (N, 7) boxes."""
+def _read_labels(path: Path) -> Labels:
     lines = [(line, text) for line, text in read_lines(path) if not text.startswith("#")]
     limits.BOXES_3D.check(len(lines), path)
     names, boxes = [], []
@@ -92,4 +86,7 @@ def _read_labels(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise UserError(f"{path}, line {line}: l, w and h must be above 0")
         names.append(name)
         boxes.append(box)
-    return np.array(names, str), np.reshape(boxes, (-1, 7))
+    return Labels(np.array(names, str), np.reshape(boxes, (-1, 7)), path)
+
+
+register_format(Format("lidar", Sensors.LIDAR, read_lidar, _LAYOUT.text))

@@ -8,22 +8,23 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from detectron2.config import CfgNode
 from detectron2.structures import BoxMode
 
-from dw2d3d.data.dataset import Dataset, Record, class_names
-from dw2d3d.data.formats.boxes_2d import add_object, check_boxes, upright_hull
+from dw2d3d.data.dataset import Dataset, Format, Request, register_format
+from dw2d3d.data.formats.boxes_2d import Objects2D, check_boxes, upright_hull
 from dw2d3d.data.io.files import (
     IMAGE_SUFFIXES,
     Layout,
     blaming,
     files_by_stem,
     first_few,
-    image_size,
     note_unread,
 )
 from dw2d3d.data.io.images import check_image
 from dw2d3d.errors import MissingData, UserError
-from dw2d3d.structures import limits
+from dw2d3d.evaluation.voc import VocEvaluator
+from dw2d3d.structures import Frame, Sensors, limits
 from dw2d3d.structures.text import decode, read_split
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -35,8 +36,9 @@ _LAYOUT = Layout("""FOLDER/
 or NAME.xml beside NAME.jpg, in FOLDER or in FOLDER/SPLIT""")
 
 
-def read_voc(root: Path, split: str | None) -> Dataset:
-    """Image records, whose annotations also say whether they are "difficult"."""
+def read_voc(request: Request) -> Dataset:
+    """Its annotations also say whether they are "difficult"."""
+    root, split = request[:2]
     is_flat = not (_LAYOUT.existing(root) / "Annotations").is_dir()
     if is_flat:
         label_folder = image_folder = _LAYOUT.existing(root / (split or ""))
@@ -44,33 +46,29 @@ def read_voc(root: Path, split: str | None) -> Dataset:
         label_folder, image_folder = root / "Annotations", _LAYOUT.existing(root / "JPEGImages")
     labels = files_by_stem(label_folder, [".xml"])
     images = files_by_stem(image_folder, IMAGE_SUFFIXES)
-    frames = list(labels)
-    if not frames:
+    names = list(labels)
+    if not names:
         raise MissingData(label_folder / "*.xml", _LAYOUT.text)
     if split is not None and not is_flat:
-        frames = read_split(_LAYOUT.existing(root / "ImageSets" / "Main" / f"{split}.txt"), labels)
-    records, faults, found = [], [], dict[str, Path]()
-    for frame in frames:
-        path = labels.get(frame) or _LAYOUT.existing(label_folder / f"{frame}.xml")
+        names = read_split(_LAYOUT.existing(root / "ImageSets" / "Main" / f"{split}.txt"), labels)
+    frames, faults, objects = [], list[str](), []
+    for name in names:
+        path = labels.get(name) or _LAYOUT.existing(label_folder / f"{name}.xml")
         tree = _parse(path)
         # Files are often renamed after labelling, so the name inside comes second.
-        image = images.get(frame) or images.get(PureWindowsPath(_text(tree, "filename")).stem)
+        image = images.get(name) or images.get(PureWindowsPath(_text(tree, "filename")).stem)
         if image is None:
-            raise MissingData(image_folder / f"{frame}.jpg", _LAYOUT.text)
-        record, own_faults = _record(path, tree, image)
-        records.append({"image_id": frame, **record})
-        faults += own_faults
-        for annotation in record["annotations"]:
-            found.setdefault(annotation["category"], path)
+            raise MissingData(image_folder / f"{name}.jpg", _LAYOUT.text)
+        objects.append(_objects(path, tree, image, faults))
+        frames.append(Frame(name, str(image), labels=objects[-1].labels(path)))
     if faults:
         raise UserError(first_few(faults, "\n"))
     if is_flat or split is None:  # otherwise a list has chosen the frames
-        read = {*labels.values(), *(Path(record["file_name"]) for record in records)}
+        read = {*labels.values(), *(Path(frame.file) for frame in frames)}
         there = {*label_folder.iterdir(), *image_folder.iterdir()}
         note_unread(there - read, "being no XML file, nor the image of one")
-    check_boxes(records)
-    classes = class_names(found)
-    return Dataset(records, classes, {name: n for n, name in enumerate(classes, 1)}, form="voc")
+    check_boxes(objects)
+    return Dataset.of(frames, first_id=1)
 
 
 def _parse(path: Path) -> Element:
@@ -88,26 +86,23 @@ def _parse(path: Path) -> Element:
     return tree
 
 
-def _record(path: Path, tree: Element, image: Path) -> tuple[Record, list[str]]:
-    """The record, and all in the file that cannot be read."""
-    height, width = image_size(image)
-    record: Record = {"file_name": str(image), "height": height, "width": width, "annotations": []}
-    objects = tree.findall("object")
-    limits.BOXES_2D.check(len(objects), path)
-    faults = []
+def _objects(path: Path, tree: Element, image: Path, faults: list[str]) -> Objects2D:
+    """All in the file that cannot be read is added to `faults`."""
+    objects, elements = Objects2D(), tree.findall("object")
+    limits.BOXES_2D.check(len(elements), path)
     try:
-        stated = {side: _number(tree, f"size/{side}", missing="0") for side in ("width", "height")}
-        if all(stated.values()) and stated != {"width": width, "height": height}:
-            check_image({**record, **stated})  # which says why
+        height, width = (_number(tree, f"size/{side}", missing="0") for side in ("height", "width"))
+        if height and width:
+            check_image(image, (height, width), decode=False)
     except ValueError as error:
         faults.append(f"{path}, <size>: {error}")
-    for number, element in enumerate(objects, 1):
+    for number, element in enumerate(elements, 1):
         place = f"{path}, object {number}"
         try:
-            add_object(record, *_annotation(element), place)
+            objects.add(*_annotation(element), place)
         except ValueError as error:
             faults.append(f"{place}: {error}")
-    return record, faults
+    return objects
 
 
 def _annotation(element: Element) -> tuple[dict[str, Any] | None, str]:
@@ -143,3 +138,10 @@ def _number(element: Element, tag: str, missing: str = "") -> float:
     if not math.isfinite(number):
         raise ValueError(f"{tag} must be a number, not {text!r}")
     return number
+
+
+def _evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> VocEvaluator:
+    return VocEvaluator(dataset.frames, cfg.DATASETS.CLASSES, folder)
+
+
+register_format(Format("voc", Sensors.IMAGE, read_voc, _LAYOUT.text, evaluator_2d=_evaluator))

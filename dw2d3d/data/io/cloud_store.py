@@ -12,26 +12,26 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.io.cache import cached_folder
+from dw2d3d.structures import Frame
 
 logger = logging.getLogger(__name__)
 
-_Reader = Callable[[Record], list[np.ndarray]]
+_Reader = Callable[[Frame], list[np.ndarray]]
 
 
 class CloudStore:
-    """The float32 (N, columns) clouds that `read` makes of each record, numbered in turn.
+    """The float32 (N, columns) clouds that `read` makes of each frame, numbered in turn.
 
-    They are made again when a "scan_file" changes, or `version`.
+    They are made again when a scan's file changes, or `version`.
 
     Attributes:
         sizes: (clouds,) how many points each has.
     """
 
-    def __init__(self, records: list[Record], read: _Reader, columns: int, version: object) -> None:
-        files, states = scan_versions(records)
-        folder = cached_folder("scans", files, (version, states), partial(_write, records, read))
+    def __init__(self, frames: list[Frame], read: _Reader, columns: int, version: object) -> None:
+        files, states = scan_versions(frames)
+        folder = cached_folder("scans", files, (version, states), partial(_write, frames, read))
         self.sizes = np.load(folder / "sizes.npy")
         self._starts = [0, *self.sizes.cumsum().tolist()]
         self._file, self._columns = folder / "points.bin", columns
@@ -53,25 +53,23 @@ class CloudStore:
         return self._points[self._starts[cloud] : self._starts[cloud + 1]]
 
 
-def scan_versions(records: list[Record]) -> tuple[list[Path], list[object]]:
-    """The records' scan files, and for each all that its points depend on."""
-    files = [Path(record["scan_file"]).resolve() for record in records]
+def scan_versions(frames: list[Frame]) -> tuple[list[Path], list[object]]:
+    """The frames' scan files, and for each all that its points depend on."""
+    files = [Path(frame.file).resolve() for frame in frames]
     states = ((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files))
-    return files, [(state, r.get("columns"), _view(r)) for state, r in zip(states, records)]
+    return files, [(state, x.columns, _view(x)) for state, x in zip(states, frames)]
 
 
-def _view(record: Record) -> object:
-    if "calibration" not in record:
-        return None
-    return record["calibration"].lidar_to_image.tobytes(), record["height"], record["width"]
+def _view(frame: Frame) -> object:
+    return frame.calibration and (frame.calibration.lidar_to_image.tobytes(), frame.size)
 
 
-def _write(records: list[Record], read: _Reader, folder: Path) -> None:
-    logger.info("Caching %d scans in %s", len(records), folder.parents[1])
+def _write(frames: list[Frame], read: _Reader, folder: Path) -> None:
+    logger.info("Caching %d scans in %s", len(frames), folder.parents[1])
     sizes: list[int] = []
     with (folder / "points.bin").open("wb") as file, ThreadPoolExecutor(4) as pool:
-        frames = pool.map(read, records)
-        for clouds in tqdm(frames, total=len(records), unit="scan", disable=None, leave=False):
+        results = pool.map(read, frames)
+        for clouds in tqdm(results, total=len(frames), unit="scan", disable=None, leave=False):
             sizes.extend(map(len, clouds))
             file.write(np.concatenate(clouds).tobytes())
         file.write(bytes(4))  # an empty file cannot be mapped

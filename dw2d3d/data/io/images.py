@@ -1,4 +1,4 @@
-"""The pixels of image files, and whether they are those that a record describes."""
+"""The pixels of image files, and whether they are those that a frame's labels are for."""
 
 from __future__ import annotations
 
@@ -10,24 +10,28 @@ import numpy as np
 from detectron2.data.detection_utils import _apply_exif_orientation, convert_PIL_to_numpy
 from detectron2.utils.file_io import PathManager
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.io.files import first_few, is_sideways, open_image, upright_size
 from dw2d3d.errors import UserError
+from dw2d3d.structures import Frame
 
 
-def read_image(file_name: str, colours: str) -> np.ndarray:
+def read_image(frame: Frame, colours: str) -> np.ndarray:
     """The upright (H, W, C) pixels, in an INPUT.FORMAT."""
-    with open_image(_local(file_name)) as image:
+    if frame.image is None:
+        return convert_PIL_to_numpy(frame.picture, colours)
+    with open_image(_local(frame.image)) as image:
         image.load()  # This turns a TIFF and drops its tag. Detectron2 reads the tag before that.
-        return convert_PIL_to_numpy(_apply_exif_orientation(image), colours)
+        pixels = convert_PIL_to_numpy(_apply_exif_orientation(image), colours)
+    if pixels.shape[:2] != frame.size:
+        check_image(frame.image, frame.size)  # which says why
+    return pixels
 
 
-def check_image(record: Record, *, decode: bool = True) -> None:
-    """That the record's image has the size that it states and, with `decode`, is whole."""
-    path = _local(record["file_name"])
+def check_image(file: str | Path, size: tuple[float, float], *, decode: bool = True) -> None:
+    """That the image has this height and width and, with `decode`, is whole."""
+    path, stated = _local(file), size[::-1]
     with open_image(path) as image:
         height, width = upright_size(image, path)
-        stated = record.get("width", width), record.get("height", height)
         if stated != (width, height):
             message = "{}: its boxes are for {:g} × {:g} pixels, but it has {} × {}"
             message = message.format(path, *stated, width, height)
@@ -43,27 +47,27 @@ def check_image(record: Record, *, decode: bool = True) -> None:
             image.load()
 
 
-def image_faults(records: Sequence[Record], *, decode: bool = True) -> dict[int, str]:
-    """Why each image that cannot be used cannot, by its record's position."""
+def image_faults(frames: Sequence[Frame], *, decode: bool = True) -> dict[int, str]:
+    """Why each image that cannot be used cannot, by its frame's position."""
 
-    def fault(record: Record) -> str:
+    def fault(frame: Frame) -> str:
         try:
-            check_image(record, decode=decode)
+            check_image(str(frame.image), frame.size, decode=decode)
         except UserError as error:
             return str(error)
         return ""
 
     with ThreadPoolExecutor(8) as pool:  # decoders and disks both let other threads run
-        return {position: text for position, text in enumerate(pool.map(fault, records)) if text}
+        return {position: text for position, text in enumerate(pool.map(fault, frames)) if text}
 
 
-def check_images(records: Sequence[Record], what: str, *, decode: bool = True) -> None:
+def check_images(frames: Sequence[Frame], what: str, *, decode: bool = True) -> None:
     """Refuse, with one message, all that would stop a run later."""
-    if faults := list(image_faults(records, decode=decode).values()):
+    if faults := list(image_faults(frames, decode=decode).values()):
         listing = first_few(faults, "\n  ")
         raise UserError(f"{len(faults):,} image(s) of {what} cannot be used:\n  {listing}")
 
 
-def _local(file_name: str) -> Path:
+def _local(file_name: str | Path) -> Path:
     """A registered data set may give URLs."""
     return Path(PathManager.get_local_path(file_name) if "://" in str(file_name) else file_name)

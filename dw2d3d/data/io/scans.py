@@ -1,10 +1,11 @@
-"""Point clouds in .bin, .npy, .pcd, .ply, .las and .laz files."""
+"""Point clouds in .bin, .npy, .pcd, .ply, .las and .laz files, and in SUN RGB-D's two kinds."""
 
 from __future__ import annotations
 
 import codecs
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,48 @@ import numpy as np
 from dw2d3d.data.io.files import blaming
 from dw2d3d.data.io.pcd import count_pcd_points, read_pcd
 from dw2d3d.errors import UserError
-from dw2d3d.structures import limits
+from dw2d3d.structures import Frame, limits
 
 SUFFIXES = (".bin", ".npy", ".pcd", ".ply", ".las", ".laz")
+INDOOR_SUFFIXES = (".mat", ".npz")
+FARTHEST_INDOOR = 100  # metres from the origin; a scene beyond that is in map coordinates
 
+_WIDEST_INDOOR_POINT = 6 * 8  # bytes
 _INTENSITIES = ("intensity", "scalar_intensity", "i", "reflectance", "reflectivity", "remission")
 _HEADER_BYTES = 1 << 16
 _PLY_COUNT = re.compile(rb"^\s*element\s+vertex\s+(\d+)", re.MULTILINE)
 _IS_ASCII = re.compile(rb"^\s*(?:DATA|format)\s+ascii", re.MULTILINE | re.IGNORECASE)
+
+
+def read_scan(frame: Frame) -> np.ndarray:
+    """The frame's finite points, with coordinates and intensities as its file has them.
+
+    They are (N, 3) indoors. A LiDAR's are (N, 4), and if it has a camera and is not `all_round`,
+    only those in that camera's view, outside which nothing is labelled.
+    """
+    if frame.points is not None or frame.scan is None:
+        points = np.zeros((0, 4), np.float32) if frame.points is None else frame.points
+    elif frame.scan.suffix.lower() in INDOOR_SUFFIXES:
+        points = _read_indoor(frame.scan)
+    else:
+        points = read_points(frame.scan, frame.columns)
+    if frame.indoor:
+        return points[:, :3]
+    if frame.calibration is None or frame.all_round:
+        return points
+    seen = frame.calibration.in_view(points[:, :3], frame.size)
+    if len(points) and not seen.any():
+        raise UserError(
+            f"{frame.scan or 'the scan'}: by its calibration, no point falls on an image of "
+            f"{frame.size[1]} × {frame.size[0]} pixels. Check the calibration and the image. "
+            "Data with no camera belongs in the lidar: format."
+        )
+    return points[seen]
+
+
+def with_points(frame: Frame) -> Frame:
+    """The frame with its scan in memory, so that detecting and drawing read the file once."""
+    return replace(frame, points=read_scan(frame), all_round=True) if frame.has_scan else frame
 
 
 def frame_name(stem: str) -> str:
@@ -122,6 +157,28 @@ def _tidied(path: Path) -> bytes:
     if not _IS_ASCII.search(_header(path)):
         return content
     return b"\n".join(b" ".join(w) for w in map(bytes.split, content.splitlines()) if w)
+
+
+def _read_indoor(path: Path) -> np.ndarray:
+    """(N, 3) float32, or float64 for map coordinates."""
+    from scipy.io import loadmat, whosmat  # slow to import, and most runs read no MATLAB file
+
+    with blaming(path, "a point cloud"), path.open("rb") as file:
+        if path.suffix.lower() == ".npz":
+            archive = np.load(file, allow_pickle=False)
+            size = archive.zip.getinfo("pc.npy").file_size
+            limits.POINTS.check(size // _WIDEST_INDOOR_POINT, path)
+            points = archive["pc"]
+        else:
+            limits.POINTS.check(max(shape[0] for _, shape, _ in whosmat(file)), path)
+            points = loadmat(file, variable_names=["instance"])["instance"]
+        if points.ndim != 2 or points.shape[1] not in (3, 6):
+            raise UserError(f"{path}: expected points of shape (N, 6), found {points.shape}")
+        limits.POINTS.check(len(points), path)
+        points = points[:, :3]
+        is_on_map = points.dtype == np.float64 and (np.abs(points) > FARTHEST_INDOOR).any()
+        points = np.ascontiguousarray(points, np.float64 if is_on_map else np.float32)
+    return points[np.isfinite(points).all(1)]
 
 
 def _read_pcd(path: Path) -> dict[str, Any]:

@@ -1,20 +1,27 @@
-"""Training batches and test inputs for the indoor detectors."""
+"""Indoor scenes: a depth camera's points, with or without its image."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dw2d3d.data.dataset import Record
-from dw2d3d.data.formats.sunrgbd import read_cloud
 from dw2d3d.data.io.cloud_store import CloudStore
-from dw2d3d.data.pipelines.camera import read_pixels
-from dw2d3d.data.pipelines.order import Shuffled, seed_for
-from dw2d3d.data.transforms.origin import about, projection_about, room_origin
+from dw2d3d.data.io.images import read_image
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.pipelines.base import Input, Pipeline
+from dw2d3d.data.pipelines.lidar import refuse_object_augmentation
+from dw2d3d.data.transforms.origin import (
+    about,
+    indoor_origin,
+    local_projection,
+    with_origin,
+)
 from dw2d3d.data.transforms.scene_augmentation import (
     draw_moves,
     move_boxes,
@@ -22,9 +29,8 @@ from dw2d3d.data.transforms.scene_augmentation import (
     move_projection,
 )
 from dw2d3d.ops.point_sampling import sample_points
-from dw2d3d.structures import Cameras
+from dw2d3d.structures import Cameras, Frame, Scenes, Sensors
 from dw2d3d.structures.batches import round_up
-from dw2d3d.structures.rooms import Rooms
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
@@ -32,84 +38,93 @@ if TYPE_CHECKING:
 _STORED_POINTS = 50_000
 
 
-class RoomInputs:
-    """Each record as a model's input at test time. With `colours`, an image in that format."""
+class DepthPipeline(Pipeline):
+    """Gives `Scenes`, which in training have MODEL.POINTNET.POINTS points each."""
 
-    def __init__(self, records: list[Record], colours: str | None) -> None:
-        self.records, self.colours = records, colours
+    sensors = Sensors.DEPTH
 
-    def __getitem__(self, index: int) -> Record:
-        record = self.records[index]
-        cloud = read_cloud(record)
-        origin = room_origin(cloud)
-        view = _view({**record, "origin": origin}, self.colours) if self.colours else {}
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
+        self.colours = cfg.INPUT.FORMAT if Sensors.CAMERA in self.sensors else None
+
+    def training_batches(self, frames: list[Frame]) -> IndoorBatches:
+        refuse_object_augmentation(self.cfg, "an indoor detector")
+        return IndoorBatches(self.cfg, frames, self.colours)
+
+    def test_input(self, frame: Frame) -> Input:
+        """Its "points" are about its "origin"."""
+        cloud = read_scan(frame)
+        origin = indoor_origin(cloud)
+        view = _view(replace(frame, origin=origin), self.colours) if self.colours else {}
         points = torch.tensor(about(cloud, origin), dtype=torch.float32)
-        return {"image_id": record["image_id"], "points": points, "origin": origin, **view}
+        return {"image_id": frame.name, "points": points, "origin": origin, **view}
 
 
-class RoomBatches:
-    """Maps a range of positions in the run's endless sequence of frames to their `Rooms`."""
+class DepthCameraPipeline(DepthPipeline):
+    """The same, with their `cameras`."""
 
-    def __init__(self, cfg: CfgNode, records: list[Record], colours: str | None) -> None:
-        self.records = records = list(map(_about_its_objects, records))
+    sensors = Sensors.DEPTH | Sensors.CAMERA
+
+
+class IndoorBatches:
+    """With `colours`, each frame also has its image, in that INPUT.FORMAT."""
+
+    def __init__(self, cfg: CfgNode, frames: list[Frame], colours: str | None) -> None:
+        # Any place in the scene will do as its origin, and this one needs no scan to be read.
+        self.frames = frames = [with_origin(x, indoor_origin(x.labels.boxes)) for x in frames]
         self.colours = colours
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
         self.count = cfg.MODEL.POINTNET.POINTS
         # Every batch has the shape of the largest frame, so that one compiled step serves all.
-        self.box_capacity = round_up(max(len(record["boxes"]) for record in records), 8)
-        self.image_size = [max(r.get(side, 0) for r in records) for side in ("height", "width")]
+        self.box_capacity = round_up(max(len(frame.labels.boxes) for frame in frames), 8)
+        self.image_size = np.max([frame.size for frame in frames], 0).tolist()
         self.ids = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}
-        self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
+        self.order = Shuffled(np.arange(len(frames)), seed_for(self.seed, "frames"))
         self.most = max(self.count, _STORED_POINTS)
-        version = "rooms", self.most, [record["origin"].tolist() for record in records]
-        self.store = CloudStore(records, self._to_store, 3, version)
+        version = "rooms", self.most, [frame.origin.tolist() for frame in frames]
+        self.store = CloudStore(frames, self._to_store, 3, version)
 
-    def __getitem__(self, positions: range) -> Rooms:
-        frames = self.frames.take(positions.start, len(positions)).tolist()
-        records = [self.records[frame] for frame in frames]
+    def __getitem__(self, positions: range) -> Scenes:
+        numbers = self.order.take(positions.start, len(positions)).tolist()
+        frames = [self.frames[number] for number in numbers]
         moves = draw_moves(self.settings, self.seed, positions)
         moves[:, 1] += math.pi * (moves[:, 0] < 0)  # y is forward here, so x is what is mirrored
         clouds = [
             sample_points(
-                torch.tensor(self.store[frame]), self.count, seed_for(self.seed, "points", at)
+                torch.tensor(self.store[number]), self.count, seed_for(self.seed, "points", at)
             )
-            for frame, at in zip(frames, positions)
+            for number, at in zip(numbers, positions)
         ]
-        points, (boxes, labels) = move_points(torch.stack(clouds), moves), self._objects(records)
-        rooms = Rooms(points, move_boxes(boxes, moves), labels)
+        points, (boxes, labels) = move_points(torch.stack(clouds), moves), self._objects(frames)
+        scenes = Scenes(
+            points, torch.ones(points.shape[:2], dtype=torch.bool), move_boxes(boxes, moves), labels
+        )
         if not self.colours:
-            return rooms
-        views = [_view(record, self.colours) for record in records]
+            return scenes
+        views = [_view(frame, self.colours) for frame in frames]
         for view, move in zip(views, moves):
             view["projection"] = move_projection(view["projection"], move)
-        return rooms._replace(
-            cameras=Cameras.stack(views, self.image_size), frames=torch.tensor(frames)
+        return scenes._replace(
+            cameras=Cameras.stack(views, self.image_size), frames=torch.tensor(numbers)
         )
 
-    def _objects(self, records: list[Record]) -> tuple[Tensor, Tensor]:
+    def _objects(self, frames: list[Frame]) -> tuple[Tensor, Tensor]:
         """(B, M, 7) boxes and (B, M) labels, which are −1 for padding and other classes."""
-        shape = len(records), self.box_capacity
+        shape = len(frames), self.box_capacity
         boxes, labels = torch.zeros(*shape, 7), torch.full(shape, -1)
-        for row, record in enumerate(records):
-            own = [self.ids.get(name, -1) for name in record["names"]]
-            boxes[row, : len(own)] = torch.tensor(record["boxes"])
+        for row, frame in enumerate(frames):
+            own = [self.ids.get(name, -1) for name in frame.labels.names]
+            boxes[row, : len(own)] = torch.tensor(frame.labels.boxes)
             labels[row, : len(own)] = torch.tensor(own)
         return boxes, labels
 
-    def _to_store(self, record: Record) -> list[np.ndarray]:
-        points = read_cloud(record)
-        origin = record["origin"] if len(record["boxes"]) else room_origin(points)
+    def _to_store(self, frame: Frame) -> list[np.ndarray]:
+        points = read_scan(frame)
+        origin = frame.origin if len(frame.labels.boxes) else indoor_origin(points)
         cloud = torch.tensor(about(points, origin), dtype=torch.float32)
         return [sample_points(cloud, min(len(cloud), self.most), seed=0).numpy()]
 
 
-def _about_its_objects(record: Record) -> Record:
-    """Any place in the room will do for training, and this one needs no cloud to be read."""
-    origin = room_origin(record["boxes"])
-    return {**record, "origin": origin, "boxes": about(record["boxes"], origin)}
-
-
-def _view(record: Record, colours: str) -> Record:
-    image = torch.from_numpy(read_pixels(record, colours).copy()).permute(2, 0, 1)
-    projection = projection_about(record["projection"], record["origin"])
-    return {"image": image, "projection": torch.from_numpy(projection)}
+def _view(frame: Frame, colours: str) -> Input:
+    image = torch.from_numpy(read_image(frame, colours).copy()).permute(2, 0, 1)
+    return {"image": image, "projection": torch.from_numpy(local_projection(frame))}

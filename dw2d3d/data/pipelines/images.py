@@ -1,69 +1,88 @@
-"""Training batches and test inputs for the 2D detectors."""
+"""Images with 2D boxes."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, DatasetMapper
-from detectron2.data.build import filter_images_with_few_keypoints
 from detectron2.data.transforms import AugInput
 
-from dw2d3d.data.dataset import Record
-from dw2d3d.data.io.images import check_image, check_images, read_image
-from dw2d3d.data.pipelines.order import Shuffled, seed_for
+from dw2d3d.data.io.images import check_images, read_image
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.pipelines.base import Input, Pipeline
 from dw2d3d.errors import UserError, blaming_config
-from dw2d3d.structures.batches import round_up
+from dw2d3d.structures.batches import round_up, to_device
+from dw2d3d.structures.cameras import PAD_MULTIPLE
+from dw2d3d.structures.frame import Annotation, Frame, Sensors
 from dw2d3d.structures.images import GroundTruth2D, ImageBatch, pad_images
 
 logger = logging.getLogger(__name__)
 
 
+class ImagePipeline(Pipeline):
+    """Gives an `ImageBatch`, with Detectron2's augmentation.
+
+    With an `image_multiple` of 0, a training batch is Detectron2's list of dicts instead.
+    """
+
+    sensors = Sensors.IMAGE
+    image_multiple = PAD_MULTIPLE
+    test_batch_size = 1  # padding to a neighbour's size would change an image's detections
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg)
+        with blaming_config("image input"):
+            self.test_mapper = _Mapper(cfg, False)
+
+    def training_batches(self, frames: list[Frame]) -> ImageBatches:
+        return ImageBatches(self.cfg, frames, self.image_multiple)
+
+    def test_input(self, frame: Frame) -> Input:
+        return self.test_mapper(frame)
+
+    @classmethod
+    def collate(cls, inputs: Sequence[Input], device: torch.device) -> ImageBatch:
+        images, sizes = pad_images([each["image"] for each in inputs], cls.image_multiple)
+        boxes = torch.zeros(len(inputs), 0, 4)
+        return to_device(
+            ImageBatch(images, sizes, GroundTruth2D(boxes, boxes[..., 0].long())), device
+        )
+
+
 class _Mapper(DatasetMapper):
     """Detectron2's augmentation and targets, on the pixels of our reader."""
 
-    def __call__(self, record: Record) -> Record:
-        """Changes the record, of which `DatasetFromList` gives a new copy each time."""
-        check_image(record, decode=False)
-        view = AugInput(read_image(record["file_name"], self.image_format))
-        record["height"], record["width"] = view.image.shape[:2]
+    def __call__(self, frame: Frame, annotations: Sequence[Annotation] = ()) -> Input:
+        """The annotations have a "category_id", and are changed in place."""
+        view = AugInput(read_image(frame, self.image_format))
+        sample = {**frame.extras, "image_id": frame.name, "file_name": frame.file}
+        sample["height"], sample["width"] = frame.size
         transforms = self.augmentations(view)
-        record["image"] = torch.from_numpy(view.image.transpose(2, 0, 1).copy())
+        sample["image"] = torch.from_numpy(view.image.transpose(2, 0, 1).copy())
         if self.is_train:
-            self._transform_annotations(record, transforms, view.image.shape[:2])
-        record.pop("annotations", None)
-        return record
-
-
-class ImageInputs:
-    """Each record as a model's input: read, resized and, for training, augmented."""
-
-    def __init__(self, cfg: CfgNode, records: list[Record], *, training: bool = False) -> None:
-        self.records = DatasetFromList(records, copy=False)  # serialised, for workers to share
-        with blaming_config("image input"):
-            self.mapper = _Mapper(cfg, training)
-
-    def __len__(self) -> int:
-        return len(self.records)
-
-    def __getitem__(self, index: int) -> Record:
-        return self.mapper(self.records[index])
+            sample["annotations"] = annotations
+            self._transform_annotations(sample, transforms, view.image.shape[:2])
+        return sample
 
 
 class ImageBatches:
-    """Maps a range of positions in the run's endless sequence of samples to those samples."""
-
-    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
-        records = _for_training(cfg, records)
-        check_images(records, "the training data", decode=False)
-        self.inputs = ImageInputs(cfg, records, training=True)
+    def __init__(self, cfg: CfgNode, frames: list[Frame], multiple: int) -> None:
+        samples = _for_training(cfg, frames)
+        check_images([frame for frame, _ in samples], "the training data", decode=False)
+        # Serialised, so that workers share them, and each use gets its own copy.
+        self.samples, self.multiple = DatasetFromList(samples, copy=False), multiple
+        with blaming_config("image input"):
+            self.mapper = _Mapper(cfg, True)
+        self.box_capacity = round_up(max(len(objects) for _, objects in samples), 8)
         self.seed, self.batch_size = cfg.SEED, cfg.SOLVER.IMS_PER_BATCH
         # A batch of only wide or only tall images needs less padding.
-        tall = np.array([record["height"] > record["width"] for record in records])
+        tall = np.array([frame.size[0] > frame.size[1] for frame, _ in samples])
         if (
             not cfg.DATALOADER.ASPECT_RATIO_GROUPING
             or min(tall.sum(), (~tall).sum()) < self.batch_size
@@ -75,79 +94,56 @@ class ImageBatches:
     def __getitem__(self, positions: range) -> Any:
         step, offset = divmod(positions.start, self.batch_size)
         # Tall batches are spread evenly among the wide ones, in proportion to their images.
-        before, after = (s * len(self.tall.items) // len(self.inputs) for s in (step, step + 1))
+        before, after = (s * len(self.tall.items) // len(self.samples) for s in (step, step + 1))
         group, batch = (self.tall, before) if after > before else (self.wide, step - before)
         indices = group.take(batch * self.batch_size + offset, len(positions))
         samples = []
         for position, index in zip(positions, indices.tolist()):
             np.random.seed(seed_for(self.seed, "augment", position))  # Detectron2's generator
-            samples.append(self.inputs[index])
-        return samples
-
-
-class PaddedImageBatches(ImageBatches):
-    """The same samples as one `ImageBatch`, whose sides are a `multiple`."""
-
-    def __init__(self, cfg: CfgNode, records: list[Record], multiple: int) -> None:
-        super().__init__(cfg, records)
-        self.multiple = multiple
-        self.box_capacity = round_up(max(len(record["annotations"]) for record in records), 8)
-
-    def __getitem__(self, positions: range) -> ImageBatch:
-        samples = super().__getitem__(positions)
+            samples.append(self.mapper(*self.samples[index]))
+        if not self.multiple:
+            return samples
         images, sizes = pad_images([sample["image"] for sample in samples], self.multiple)
         truth = GroundTruth2D.stack([sample["instances"] for sample in samples], self.box_capacity)
         return ImageBatch(images, sizes, truth)
 
 
-def number_classes(records: list[Record], classes: Sequence[str]) -> list[Record]:
-    """Records with Detectron2's "category_id", less the objects of other classes."""
-    ids = {name: number for number, name in enumerate(classes)}
-    return [
-        {
-            **record,
-            "annotations": [
-                {**annotation, "category_id": ids[annotation["category"]]}
-                for annotation in record["annotations"]
-                if annotation["category"] in ids
-            ],
-        }
-        for record in records
-    ]
-
-
-def _for_training(cfg: CfgNode, records: list[Record]) -> list[Record]:
-    records = number_classes(records, cfg.DATASETS.CLASSES)
-    for record in records if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON else []:
-        _check_extras(cfg, record)
-    if cfg.MODEL.KEYPOINT_ON:
-        least = cfg.MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE
-        records = filter_images_with_few_keypoints(records, least)
+def _for_training(cfg: CfgNode, frames: list[Frame]) -> list[tuple[Frame, list[Annotation]]]:
+    """Each frame that is trained on, and its objects of the run's classes with their numbers."""
+    ids, samples = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}, []
+    least = cfg.MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE * cfg.MODEL.KEYPOINT_ON
+    for frame in frames:
+        own = (each for each in frame.labels.as_annotations() if each["category"] in ids)
+        objects = [{**each, "category_id": ids[each["category"]]} for each in own]
+        _check_extras(cfg, frame, objects)
+        if sum(seen > 0 for x in objects for seen in x.get("keypoints", ())[2::3]) >= least:
+            samples.append((replace(frame, labels=frame.labels.of_classes(())), objects))
+    if (count := len(samples)) < len(frames):
+        logger.info("%d training images have too few keypoints", len(frames) - count)
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
-        count = len(records)
-        records = [r for r in records if any(not a.get("iscrowd") for a in r["annotations"])]
-        if 0 < len(records) < count:
+        samples = [(x, own) for x, own in samples if any(not a.get("iscrowd") for a in own)]
+        if 0 < len(samples) < count:
             logger.info(
                 "%d of %d training images have no object of these classes, and are left out. "
                 "DATALOADER.FILTER_EMPTY_ANNOTATIONS False would keep them.",
-                *(count - len(records), count),
+                *(count - len(samples), count),
             )
-        if not records:
+        if not samples:
             raise UserError(
                 "no training image has an object of these classes; to train on them all the same, "
                 "set DATALOADER.FILTER_EMPTY_ANNOTATIONS False"
             )
-    return records
+    return samples
 
 
-def _check_extras(cfg: CfgNode, record: Record) -> None:
+def _check_extras(cfg: CfgNode, frame: Frame, objects: list[Annotation]) -> None:
     """That every object has the mask and keypoints that the model learns."""
-    for annotation in record["annotations"]:
+    for annotation in objects if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON else ():
         if annotation.get("iscrowd"):
             continue
         for key, field in (("MASK_ON", "segmentation"), ("KEYPOINT_ON", "keypoints")):
             if cfg.MODEL[key] and field not in annotation:
-                raise UserError(f"MODEL.{key}: an object in {record['file_name']} has no {field}")
+                raise UserError(f"MODEL.{key}: an object in {frame.file} has no {field}")
         polygons_only = cfg.MODEL.MASK_ON and cfg.INPUT.MASK_FORMAT == "polygon"
         if polygons_only and not isinstance(annotation["segmentation"], list):
-            raise UserError(f"the masks of {record['file_name']} need INPUT.MASK_FORMAT bitmask")
+            raise UserError(f"the masks of {frame.file} need INPUT.MASK_FORMAT bitmask")

@@ -1,23 +1,27 @@
-"""The host's share of a 3D batch: drawing every random choice, and copying points."""
+"""LiDAR scans. For a training batch, the host only draws the random choices and copies points."""
 
 from __future__ import annotations
 
 import logging
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.formats.kitti import read_plane
-from dw2d3d.data.pipelines.order import Shuffled, seed_for
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.order import Shuffled, seed_for
+from dw2d3d.data.pipelines.base import Input, Pipeline
 from dw2d3d.data.pipelines.scan_store import NoScans, ScanStore
-from dw2d3d.data.transforms.augment import Draws
+from dw2d3d.data.transforms.augment import Draws, augment
 from dw2d3d.data.transforms.intensity import IntensityScale
-from dw2d3d.data.transforms.object_noise import draw_noise
-from dw2d3d.data.transforms.origin import local_records
+from dw2d3d.data.transforms.object_noise import draw_noise, has_object_noise
+from dw2d3d.data.transforms.origin import about, local_frames, origin_of
 from dw2d3d.data.transforms.scene_augmentation import draw_moves
+from dw2d3d.errors import UserError
+from dw2d3d.structures import Frame, Labels, Scenes, Sensors
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.kitti_levels import LEVELS
@@ -29,6 +33,36 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PASTE_DEVIATIONS = 4  # above the mean number of pasted points
+
+
+class LidarPipeline(Pipeline):
+    """Gives `Scenes`, with ground-truth sampling and the other augmentations of INPUT.LIDAR."""
+
+    sensors = Sensors.LIDAR
+
+    def training_batches(self, frames: list[Frame]) -> Any:
+        return SceneBatches(self.cfg, frames)
+
+    @staticmethod
+    def augment(batch: Any) -> tuple[Scenes, dict[str, Tensor]]:
+        return augment(batch)
+
+    def test_input(self, frame: Frame) -> Input:
+        """Its "points" are about its "origin"."""
+        scan = read_scan(frame)
+        origin = origin_of(scan, self.cfg)
+        points = IntensityScale.of(self.cfg).apply(about(scan, origin))
+        if self.cfg.INPUT.LIDAR.ALL_ROUND:
+            # A full voxel keeps its first points. Training shuffles them; a dense file is sorted.
+            points = points[np.random.default_rng(0).permutation(len(points))]
+        return {"image_id": frame.name, "points": torch.tensor(points), "origin": origin}
+
+
+def refuse_object_augmentation(cfg: CfgNode, detector: str) -> None:
+    key = "INPUT.LIDAR.PASTE_COUNT"
+    counts = per_class(cfg.INPUT.LIDAR.PASTE_COUNT, cfg.DATASETS.CLASSES, key)
+    if has_object_noise(cfg.INPUT.LIDAR) or any(counts):
+        raise UserError(f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for {detector}")
 
 
 class _Objects(NamedTuple):
@@ -48,14 +82,14 @@ class SceneBatches:
     unusually many points to paste is larger.
     """
 
-    def __init__(self, cfg: CfgNode, records: list[Record]) -> None:
+    def __init__(self, cfg: CfgNode, frames: list[Frame]) -> None:
         classes = list(cfg.DATASETS.CLASSES)
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
-        records, has_scans = local_records(cfg, records), "scan_file" in records[0]
-        self.store = ScanStore(records, IntensityScale.of(cfg)) if has_scans else NoScans(records)
-        self.frames = Shuffled(np.arange(len(records)), seed_for(self.seed, "frames"))
-        self.objects = _list_objects(records, classes, self.store)
-        self.first_object = np.searchsorted(self.objects.frames, np.arange(len(records) + 1))
+        frames, has_scans = local_frames(cfg, frames), frames[0].has_scan
+        self.store = ScanStore(frames, IntensityScale.of(cfg)) if has_scans else NoScans(frames)
+        self.order = Shuffled(np.arange(len(frames)), seed_for(self.seed, "frames"))
+        self.objects = _list_objects([x.labels for x in frames], classes, self.store)
+        self.first_object = np.searchsorted(self.objects.frames, np.arange(len(frames) + 1))
         self.sizes = self.store.sizes[self.objects.clouds]
 
         self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
@@ -66,7 +100,7 @@ class SceneBatches:
         ]
         self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
         on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
-        self.planes = [read_plane(record) if on_plane else None for record in records]
+        self.planes = [read_plane(frame) if on_plane else None for frame in frames]
         if on_plane and all(plane is None for plane in self.planes):
             logger.info("The data has no road planes, so pasted objects keep their own height")
 
@@ -79,7 +113,7 @@ class SceneBatches:
 
     def __getitem__(self, positions: range) -> Draws:
         size, most_pasted = len(positions), max(sum(self.counts), 1)
-        frames = self.frames.take(positions.start, size)
+        frames = self.order.take(positions.start, size)
         owns = [np.arange(*self.first_object[frame : frame + 2]) for frame in frames]
         drawn = [self._draw_objects(*each) for each in zip(positions, owns)]
         paste_capacity = max(self.paste_capacity, *(self.sizes[each].sum() for each in drawn))
@@ -135,18 +169,14 @@ def _lower_onto(
     points[:, 2] -= heights[owner]
 
 
-def _list_objects(
-    records: list[Record], classes: list[str], store: ScanStore | NoScans
-) -> _Objects:
+def _list_objects(truths: list[Labels], classes: list[str], store: ScanStore | NoScans) -> _Objects:
     ids = {name: number for number, name in enumerate(classes)}
     parts = []
-    for frame, record in enumerate(records):
-        if "objects" in record:
-            names, clear = record["objects"].names, LEVELS["hard"].admits(record["objects"])
-        else:
-            names, clear = record["names"], np.ones(len(record["names"]), bool)
-        rows = np.flatnonzero(names != DONT_CARE)
-        labels = np.array([ids.get(name, -1) for name in names[rows]], dtype=np.int64)
-        frames, clouds = np.full(len(rows), frame), store.scans[frame] + 1 + rows
-        parts.append((frames, clouds, record["boxes"][rows], labels, clear[rows]))
+    for number, (names, boxes, kitti) in enumerate((x.names, x.boxes, x.kitti) for x in truths):
+        clear = np.ones(len(names), bool)
+        if kitti is not None:
+            clear = LEVELS["hard"].admits(kitti)[kitti.names != DONT_CARE]
+        labels = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
+        clouds = store.scans[number] + 1 + np.arange(len(names))
+        parts.append((np.full(len(names), number), clouds, boxes, labels, clear))
     return _Objects(*map(np.concatenate, zip(*parts)))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dw2d3d.data.pipelines.order import seed_for
+from dw2d3d.data.order import seed_for
 from dw2d3d.ops import from_box_frame, paired_iou_bev, to_box_frame
 from dw2d3d.ops.boxes import first_box_holding
 from dw2d3d.ops.fixed_shapes import select

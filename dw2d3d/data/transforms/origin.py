@@ -9,21 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dw2d3d.data.dataset import Record
-from dw2d3d.data.formats.kitti import read_scan
 from dw2d3d.data.io.cache import cached_folder
 from dw2d3d.data.io.cloud_store import scan_versions
+from dw2d3d.data.io.scans import FARTHEST_INDOOR, read_scan
+from dw2d3d.structures import Frame, Labels
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
 
 CENTRE_QUANTILES = (0.5, 0.5, 0.2)  # of x, y and z: near the sensor, and on the ground
-FARTHEST_ROOM = 100  # metres from the origin
 
 
 def in_range(boxes: np.ndarray, point_range: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -48,10 +48,10 @@ def origin_of(scan: np.ndarray, cfg: CfgNode) -> np.ndarray:
     return lidar.ORIGIN + shift * (lidar.ALIGN_SCANS or _is_elsewhere(scan, shift, bounds))
 
 
-def room_origin(cloud: np.ndarray) -> np.ndarray:
+def indoor_origin(cloud: np.ndarray) -> np.ndarray:
     """Likewise for VoteNet, which has no range, and reads only where points lie to one another."""
     centre = scan_centre(cloud)
-    return centre * (np.abs(centre).max() > FARTHEST_ROOM)
+    return centre * (np.abs(centre).max() > FARTHEST_INDOOR)
 
 
 def range_about(origin: np.ndarray, cfg: CfgNode) -> list[float]:
@@ -59,26 +59,42 @@ def range_about(origin: np.ndarray, cfg: CfgNode) -> list[float]:
     return (cfg.MODEL.POINT_RANGE + np.tile(origin - cfg.INPUT.LIDAR.ORIGIN, 2)).tolist()
 
 
+def range_in(frame: Frame, cfg: CfgNode) -> list[float]:
+    """MODEL.POINT_RANGE in the coordinates of this frame's scan."""
+    return range_about(origin_of(read_scan(frame), cfg), cfg)
+
+
 def about(rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """(N, 3 or more) points or boxes, about a (3,) origin."""
     return np.c_[rows[:, :3] - origin, rows[:, 3:]] if origin.any() else rows
 
 
-def projection_about(projection: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """The (3, 4) projection that takes points about a (3,) origin to the same pixels."""
-    return np.c_[projection[:, :3], projection @ np.r_[origin, 1]]
+def local_projection(frame: Frame) -> np.ndarray:
+    """The (3, 4) projection of points about the frame's origin to its pixels."""
+    assert frame.calibration
+    projection = frame.calibration.lidar_to_image
+    return np.c_[projection[:, :3], projection @ np.r_[frame.origin, 1]]
 
 
-def local_records(cfg: CfgNode, records: list[Record]) -> list[Record]:
-    """Training records, each with its "origin", and its "boxes" about that."""
+def with_origin(frame: Frame, origin: np.ndarray) -> Frame:
+    labels = replace(frame.labels, boxes=about(frame.labels.boxes, origin))
+    return replace(frame, origin=origin, labels=labels)
+
+
+def local_frames(cfg: CfgNode, frames: list[Frame]) -> list[Frame]:
+    """LiDAR training frames, each with its origin, and its boxes about that."""
     lidar = cfg.INPUT.LIDAR
-    origins = np.tile(np.array(lidar.ORIGIN, float), (len(records), 1))
+    origins = np.tile(np.array(lidar.ORIGIN, float), (len(frames), 1))
     if lidar.ALIGN_SCANS and lidar.SCAN_CENTRE:
-        origins += _centres(records) - np.array(lidar.SCAN_CENTRE, float)
-    return [
-        {**record, "origin": origin, "boxes": about(record["boxes"], origin)}
-        for record, origin in zip(records, origins)
-    ]
+        origins += _centres(frames) - np.array(lidar.SCAN_CENTRE, float)
+    return list(map(with_origin, frames, origins))
+
+
+def objects_in_range_frame(cfg: CfgNode, frames: list[Frame]) -> Labels:
+    """All the frames' objects, where training puts them in MODEL.POINT_RANGE's coordinates."""
+    truths = [frame.labels for frame in local_frames(cfg, frames)]
+    names, boxes = (np.concatenate(x) for x in zip(*((x.names, x.boxes) for x in truths)))
+    return Labels(names, about(boxes, -np.array(cfg.INPUT.LIDAR.ORIGIN)))
 
 
 def is_rounded(scan: np.ndarray) -> bool:
@@ -93,12 +109,12 @@ def _is_elsewhere(scan: np.ndarray, shift: np.ndarray, bounds: np.ndarray) -> bo
     return bool(there > max(2 * here, 0.05))
 
 
-def _centres(records: list[Record]) -> np.ndarray:
+def _centres(frames: list[Frame]) -> np.ndarray:
     """(N, 3), from the cache, or every start of a run would read every scan."""
 
     def write(folder: Path) -> None:
         with ThreadPoolExecutor(4) as pool:
-            centres = list(pool.map(lambda record: scan_centre(read_scan(record)), records))
+            centres = list(pool.map(lambda frame: scan_centre(read_scan(frame)), frames))
         np.save(folder / "centres.npy", centres)
 
-    return np.load(cached_folder("centres", *scan_versions(records), write) / "centres.npy")
+    return np.load(cached_folder("centres", *scan_versions(frames), write) / "centres.npy")

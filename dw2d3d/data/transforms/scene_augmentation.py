@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dw2d3d.data.pipelines.order import seed_for
+from dw2d3d.data.order import seed_for
 from dw2d3d.ops import rotate, wrap_angle
 
 if TYPE_CHECKING:

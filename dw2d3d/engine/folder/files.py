@@ -6,7 +6,7 @@ import errno
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -40,6 +40,15 @@ def remove_results(folder: Path) -> None:
     written = Written(folder)
     written.claim("results.json")
     written.remove(["results.json"])
+
+
+@contextmanager
+def new_checkpoints(folder: Path, names: Sequence[str]) -> Iterator[list[Path]]:
+    """Where to write them. The first becomes the last checkpoint, once all are written."""
+    Written(folder).claim(*(f"{name}.pth" for name in names))
+    yield [folder / f"{name}.pth" for name in names]
+    write_recorded(folder, "last_checkpoint", f"{names[0]}.pth")
+    remove_leftovers(folder)
 
 
 def record_log(folder: Path) -> None:

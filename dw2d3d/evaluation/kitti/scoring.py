@@ -11,11 +11,8 @@ from dw2d3d.evaluation.kitti import rules
 from dw2d3d.evaluation.kitti.overlaps import Pool, overlapping_pairs
 from dw2d3d.evaluation.kitti.precision import PrecisionCurve
 from dw2d3d.evaluation.kitti.rules import State
-from dw2d3d.evaluation.kitti.table import format_kitti
 from dw2d3d.structures.kitti_levels import CLASSES, LEVELS
 from dw2d3d.structures.kitti_objects import DONT_CARE, KittiObjects
-
-__all__ = ["evaluate_kitti", "format_kitti"]
 
 # What KITTI's files hold in place of an unknown value.
 _NO_ANGLE, _NO_LOCATION = -10, -1000

@@ -16,7 +16,6 @@ import torch
 from torch.utils._pytree import tree_map
 
 from dw2d3d.errors import UserError
-from dw2d3d.structures.boxes3d import in_input_frame
 
 RESULTS = ["boxes", "scores", "labels"]
 
@@ -63,8 +62,7 @@ def _in_pytorch(graph: Any, frame: np.ndarray) -> tuple[list[np.ndarray], ...]:
         return torch.tensor(drawn[-1])
 
     with graph.model.head.register_forward_hook(lambda *call: tree_map(swap, call[-1])):
-        given = graph.model_input(frame)
-        found = in_input_frame(graph.model([given])[0]["instances"], given)
+        found = graph.model([graph.model_input(frame)])[0]["instances"]
     results = (found.pred_boxes.tensor, found.scores, found.pred_classes)
     return outputs, drawn, [field.numpy() for field in results]
 

@@ -18,11 +18,7 @@ from dw2d3d.errors import UserError
 from dw2d3d.inference.exporting.checking import RESULTS, check_graph
 from dw2d3d.inference.exporting.operators import OPSET, TRANSLATIONS
 from dw2d3d.inference.trained import load_trained
-from dw2d3d.modeling.detectors.pointpillars import PointPillars
-from dw2d3d.modeling.image.fcos import DWFCOS
-from dw2d3d.modeling.onnx_graphs import FcosGraph, PillarsGraph
-
-_GRAPHS: dict[type, Any] = {PointPillars: PillarsGraph, DWFCOS: FcosGraph}
+from dw2d3d.modeling.build import spec_of
 
 
 def export_onnx(
@@ -33,15 +29,15 @@ def export_onnx(
         raise UserError(f"the output's name must end in .onnx, which {output} does not")
     if output.exists() and not overwrite:
         raise UserError(f"{output} exists. Add --overwrite to replace it.")
-    cfg, model = load_trained(checkpoint, [*overrides, "MODEL.DEVICE", "cpu"])
+    (cfg, *_), model = load_trained(checkpoint, [*overrides, "MODEL.DEVICE", "cpu"])
     detector = cfg.MODEL.META_ARCHITECTURE.removeprefix("DW")
-    if type(model) not in _GRAPHS:
+    if not (build_graph := spec_of(cfg).onnx_graph):
         raise UserError(
             f"{checkpoint} is a {detector}, and only PointPillars and FCOS are exported"
         )
     if not all(weight.isfinite().all() for weight in model.parameters()):
         raise UserError(f"{checkpoint} has weights that are not finite")
-    graph = _GRAPHS[type(model)](cfg, model).eval().requires_grad_(False)
+    graph: Any = build_graph(cfg, model).eval().requires_grad_(False)
     traced, *others = graph.samples(np.random.default_rng(0))
     with redirect_stdout(io.StringIO()):  # the optimiser counts its rewrites aloud
         exported = _trace(graph, traced)

@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from dw2d3d.errors import UserError
 from dw2d3d.inference.lone_frames import Parts
-from dw2d3d.inference.predicting.inputs import Frame, list_frames
+from dw2d3d.inference.predicting.inputs import Job, list_frames
 from dw2d3d.inference.predicting.outputs import FRAMES_IN_A_PAGE, Outputs
 from dw2d3d.inference.predictor import Predictor
+from dw2d3d.structures import Sensors
 from dw2d3d.viz.page import Scene
 
 
@@ -42,7 +43,7 @@ def predict_into(
     scenes: list[Scene] = []
     with tqdm(total=len(frames), unit="frame", disable=None, leave=False) as progress:
         # Evaluation's batches, since others can change a score's last digit.
-        for batch in _chunks(frames, predictor.domain.test_batch_size):
+        for batch in _chunks(frames, predictor.pipeline.test_batch_size):
             scenes += _predict_batch(predictor, batch, outputs, tally)
             progress.update(len(batch))
             if len(scenes) >= FRAMES_IN_A_PAGE:
@@ -54,21 +55,21 @@ def predict_into(
 
 
 def _predict_batch(
-    predictor: Predictor, frames: Sequence[Frame], outputs: Outputs, tally: Tally
+    predictor: Predictor, jobs: Sequence[Job], outputs: Outputs, tally: Tally
 ) -> list[Scene]:
     read, inputs, scenes = [], [], []
-    for frame in frames:
+    for job in jobs:
         with _reporting(tally, UserError, OSError):
-            record = predictor.as_seen(frame.record(predictor.sensors))
-            inputs.append(predictor.input_of(record))
-            read.append((frame, record))
-    knows_one_view = "lidar" in predictor.sensors and not predictor.cfg.INPUT.LIDAR.ALL_ROUND
-    for (frame, record), found in zip(read, predictor.detect(inputs) if inputs else []):
+            frame = predictor.as_seen(job.read(predictor.sensors))
+            inputs.append(predictor.pipeline.test_input(frame))
+            read.append((job, frame))
+    knows_one_view = Sensors.LIDAR in predictor.sensors and not predictor.cfg.INPUT.LIDAR.ALL_ROUND
+    for (job, frame), found in zip(read, predictor.detect(inputs) if inputs else []):
         with _reporting(tally, UserError):  # a disk that takes no more ends the run
-            scenes.append(outputs.write(frame, record, found))
+            scenes.append(outputs.write(job, frame, found))
             tally.frames += 1
             tally.detections += len(found.names)
-            tally.uncropped += knows_one_view and "calibration" not in record
+            tally.uncropped += knows_one_view and frame.calibration is None
     return [scene for scene in scenes if scene]
 
 
@@ -81,5 +82,5 @@ def _reporting(tally: Tally, *faults: type[Exception]) -> Iterator[None]:
         tally.failed += 1
 
 
-def _chunks(frames: Sequence[Frame], size: int) -> Iterator[Sequence[Frame]]:
+def _chunks(frames: Sequence[Job], size: int) -> Iterator[Sequence[Job]]:
     return (frames[start : start + size] for start in range(0, len(frames), size))

@@ -8,30 +8,32 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.io.files import note_unread, open_image
 from dw2d3d.errors import UserError
 from dw2d3d.inference.finding import distinct_names
-from dw2d3d.inference.lone_frames import Parts, make_record
+from dw2d3d.inference.lone_frames import Parts, make_frame
 from dw2d3d.inference.predictor import Predictor
+from dw2d3d.structures import Frame, Sensors
 
 _DATA_SET = re.compile(r"\w+:.+|[\w-]+")
 
 
-class Frame(NamedTuple):
+class Job(NamedTuple):
+    """One frame to predict on."""
+
     name: str  # of its results
     source: Path
-    content: Record | Parts | UserError
+    content: Frame | Parts | UserError
 
-    def record(self, sensors: Sequence[str]) -> Record:
+    def read(self, sensors: Sensors) -> Frame:
         """Raises what is wrong with this frame, so that the others can go on."""
         if isinstance(self.content, UserError):
             raise self.content
         if isinstance(self.content, Parts):
-            record = make_record(self.name, self.content, sensors)
-            if "file_name" in record:
-                _note_later_pages(Path(record["file_name"]))
-            return record
+            frame = make_frame(self.name, self.content, sensors)
+            if frame.image:
+                _note_later_pages(Path(frame.image))
+            return frame
         return self.content
 
     def files(self) -> list[Path]:
@@ -49,12 +51,12 @@ def _note_later_pages(path: Path) -> None:
 
 def list_frames(
     predictor: Predictor, inputs: Sequence[str], given: Parts, output: Path
-) -> list[Frame]:
+) -> list[Job]:
     """Each frame once, under a name of its own. `given` is what the options add to a file."""
     for part in given:
         if isinstance(part, Path) and not part.exists():
             raise UserError(f"{part} is missing")
-    by_file: dict[Path, Frame] = {}
+    by_file: dict[Path, Job] = {}
     for name in inputs:
         for frame in _frames_of(predictor, name, given, output):
             by_file.setdefault(frame.source.absolute(), frame)
@@ -65,16 +67,16 @@ def list_frames(
     return [frame._replace(name=name) for frame, name in zip(frames, names)]
 
 
-def _frames_of(predictor: Predictor, name: str, given: Parts, output: Path) -> Iterator[Frame]:
+def _frames_of(predictor: Predictor, name: str, given: Parts, output: Path) -> Iterator[Job]:
     path, finder = Path(name).expanduser(), predictor.finder
     if not path.exists():
         if not _DATA_SET.fullmatch(name):
             raise UserError(f"{name} is missing")
         if any(given):
             raise UserError(f"--calib and --image are for files, and {name} is no file or folder")
-        for record in predictor.domain.load(name).records:
-            source = Path(record.get("scan_file") or record["file_name"])
-            yield Frame(record["image_id"] if predictor.sensors else source.stem, source, record)
+        for frame in predictor.pipeline.load(name).frames:
+            source = Path(frame.file)
+            yield Job(str(frame.name) if predictor.sensors.is_3d else source.stem, source, frame)
         return
     files = finder.files_in(path, output) if path.is_dir() else [path]
     for _, together in groupby(files, lambda file: file.parent):
@@ -82,6 +84,6 @@ def _frames_of(predictor: Predictor, name: str, given: Parts, output: Path) -> I
         given = given._replace(columns=finder.columns_of(neighbours))
         for file in neighbours:
             try:
-                yield Frame(file.stem, file, finder.parts_of(file, given))
+                yield Job(file.stem, file, finder.parts_of(file, given))
             except UserError as error:
-                yield Frame(file.stem, file, error)
+                yield Job(file.stem, file, error)

@@ -8,28 +8,28 @@ import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
 from PIL.Image import Image
 from PIL.PngImagePlugin import PngInfo
 
-from dw2d3d.data.dataset import Record
+from dw2d3d.data.dataset import FORMATS
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.transforms.origin import range_in
 from dw2d3d.errors import UserError
-from dw2d3d.inference.predicting.inputs import Frame
+from dw2d3d.inference.predicting.inputs import Job
 from dw2d3d.inference.predictor import CONFIDENT, Predictor
-from dw2d3d.viz.frames import Found, draw_frame, is_room, points_of, true_objects
+from dw2d3d.structures import Found, Frame, Sensors
+from dw2d3d.viz.frames import draw_frame
 from dw2d3d.viz.page import Scene, scene_of, scenes_page
 
 FRAMES_IN_A_PAGE = 50  # which share one copy of Plotly's 5 MB
 
 _ENDINGS = {
     "json": [".json"],
-    "kitti": [".txt"],
     "png": ["_image.png", "_bev.png"],
     "html": [".html"],
 }
 _BEGINNINGS = {
     ".json": rb'\{"source": ".*", "names": \[',
-    ".txt": rb"[^\n]+( [-+.\de]+){15}\r?\n",  # a label has no score
     ".png": rb"(?s)\x89PNG.*tEXtSoftware\0dw2d3d",
     ".html": rb"(?s)<!DOCTYPE html>.*<title>Detections</title>",
 }
@@ -42,15 +42,19 @@ class Outputs:
 
     def __init__(self, predictor: Predictor, folder: Path, formats: Collection[str]) -> None:
         self.predictor, self.folder, self.named = predictor, folder, formats
-        unfit = _unfit_formats(predictor)
+        self.writers = {name: each.writer for name, each in FORMATS.items() if each.writer}
+        self.endings = {**_ENDINGS, **{name: [x.suffix] for name, x in self.writers.items()}}
+        unfit = _unfit_formats(predictor.sensors)
         for name in formats:
+            if name not in self.endings:
+                raise UserError(f"--formats takes {', '.join(self.endings)}, not {name}")
             if name in unfit:
                 raise UserError(f"--formats {name}: {unfit[name]}")
-        self.formats = set(formats or _ENDINGS.keys() - unfit)
+        self.formats = set(formats or {*_ENDINGS, "kitti"} - unfit.keys())
 
-    def clear_way(self, frames: Sequence[Frame], overwrite: bool) -> None:
+    def clear_way(self, frames: Sequence[Job], overwrite: bool) -> None:
         """Make sure that none of the frames' files is there, by refusal or by removal."""
-        endings = [ending for name in sorted(self.formats) for ending in _ENDINGS[name]]
+        endings = [ending for name in sorted(self.formats) for ending in self.endings[name]]
         wanted = {(frame.name + ending).casefold() for frame in frames for ending in endings}
         there = sorted(self.folder.iterdir()) if self.folder.exists() else []
         in_the_way = [path for path in there if path.name.casefold() in wanted]
@@ -63,7 +67,7 @@ class Outputs:
             is_data = {path.resolve(), path.parent.resolve()} & data
             if is_data or path.absolute().parent.name in _OF_DATA_SETS:
                 raise UserError(f"a result would replace the data in {path}: set another --output")
-            if not _is_result(path):
+            if not self._is_result(path):
                 raise UserError(
                     f"{path} is in the way, and is no result: move it, or set another --output"
                 )
@@ -74,34 +78,41 @@ class Outputs:
         for path in in_the_way:
             path.unlink()
 
-    def write(self, frame: Frame, record: Record, found: Found) -> Scene | None:
+    def write(self, job: Job, frame: Frame, found: Found) -> Scene | None:
         """The frame's own files. Returns its part of a page, if pages are written."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if "json" in self.formats:
-            (self.folder / f"{frame.name}.json").write_text(_as_json(frame, found))
-        if "kitti" in self.formats and "calibration" in record:
-            from dw2d3d.evaluation.kitti_evaluator import kitti_results  # Numba is slow to import
-
-            kitti_results(*found, record).write(self.folder / f"{frame.name}.txt")
-        elif "kitti" in self.named:
-            raise UserError(f"{frame.source}: KITTI's format needs a calibration. Give --calib.")
+            (self.folder / f"{job.name}.json").write_text(_as_json(job, found))
+        for name in sorted(self.formats & self.writers.keys()):
+            if frame.calibration or name in self.named:  # KITTI's, the default, needs one
+                suffix, write, _ = self.writers[name]
+                write(frame, found, self.folder / f"{job.name}{suffix}")
         drawn = found.at_least(CONFIDENT) if self.predictor.score is None else found
-        boxes, names = true_objects(record)
-        truth = boxes[np.isin(names, self.predictor.classes)].reshape(-1, found.boxes.shape[1])
+        truth = frame.labels.of_classes(self.predictor.classes).boxes
+        truth, bounds = truth.reshape(-1, found.boxes.shape[1]), range_in(frame, self.predictor.cfg)
         if "png" in self.formats:
-            views = draw_frame(record, drawn, truth, self.predictor.cfg.MODEL.POINT_RANGE)
-            for view, picture in views.items():
-                _save_picture(picture, self.folder / f"{frame.name}_{view}.png")
+            for view, picture in draw_frame(frame, drawn, truth, bounds).items():
+                _save_picture(picture, self.folder / f"{job.name}_{view}.png")
         if "html" not in self.formats:
             return None
-        bounds = record.get("point_range")
-        forward = (0, 1) if is_room(record) else (1, 0)
-        return scene_of(frame.name, points_of(record), *drawn, truth, forward, bounds)
+        forward, points = (0, 1) if frame.indoor else (1, 0), read_scan(frame)[:, :3]
+        is_cut = frame.has_scan and not frame.indoor
+        return scene_of(job.name, points, *drawn, truth, forward, bounds if is_cut else None)
 
     def write_page(self, scenes: Sequence[Scene]) -> None:
         """Under the name of the first."""
         path = self.folder / f"{scenes[0]['name']}.html"
         path.write_text(scenes_page(scenes), encoding="utf-8")
+
+    def _is_result(self, path: Path) -> bool:
+        """Whether a file under a result's name is as we write one, or as a kill leaves it."""
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(_START)
+        kinds = [*_BEGINNINGS.items(), *((x.suffix, x.beginning) for x in self.writers.values())]
+        own = (beginning for suffix, beginning in kinds if path.name.lower().endswith(suffix))
+        return not start or any(re.match(beginning, start) for beginning in own)
 
 
 def _save_picture(picture: Image, path: Path) -> None:
@@ -111,26 +122,20 @@ def _save_picture(picture: Image, path: Path) -> None:
     picture.save(path, compress_type=zlib.Z_RLE, pnginfo=mark, icc_profile=None)
 
 
-def _is_result(path: Path) -> bool:
-    """Whether a file under a result's name is as we write one, or as a kill leaves it."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(_START)
-    return not start or bool(re.match(_BEGINNINGS[path.suffix.lower()], start))
+def _unfit_formats(sensors: Sensors) -> dict[str, str]:
+    """Those that a detector with these sensors cannot write, and why."""
+    unfit = {
+        x: "it has other sensors" for x, each in FORMATS.items() if sensors not in each.sensors
+    }
+    if not sensors.is_3d:
+        unfit.update(
+            dict.fromkeys(("kitti", "html"), "this is for 3D boxes, and the detector is 2D")
+        )
+    return unfit
 
 
-def _unfit_formats(predictor: Predictor) -> dict[str, str]:
-    """Those that the detector cannot write, and why."""
-    if not predictor.sensors:
-        return dict.fromkeys(("kitti", "html"), "this is for 3D boxes, and the detector is 2D")
-    if "depth" in predictor.sensors:
-        return {"kitti": "this is an indoor detector"}
-    return {}
-
-
-def _as_json(frame: Frame, found: Found) -> str:
+def _as_json(job: Job, found: Found) -> str:
     """Numbers have the fewest digits that give their float32 or float64 back."""
     scores, boxes = (x.astype(str).astype(float).tolist() for x in (found.scores, found.boxes))
-    content = {"source": str(frame.source), "names": found.names, "scores": scores, "boxes": boxes}
+    content = {"source": str(job.source), "names": found.names, "scores": scores, "boxes": boxes}
     return json.dumps(content) + "\n"

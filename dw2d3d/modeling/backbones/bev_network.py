@@ -32,9 +32,11 @@ class BevNetwork(nn.Module):
         for block, (width, depth, stride) in enumerate(zip(widths, depths, strides)):
             layers = [nn.Conv2d(in_channels, width, 3, stride, 1, bias=False)]
             layers += [nn.Conv2d(width, width, 3, 1, 1, bias=False) for _ in range(depth - 1)]
-            self.blocks.append(nn.Sequential(*map(_Normed, layers)))
+            self.blocks.append(nn.Sequential(*map(ConvNormReLU, layers)))
             up = math.prod(strides[1 : block + 1])
-            self.upsamplers.append(_Normed(nn.ConvTranspose2d(width, up_width, up, up, bias=False)))
+            self.upsamplers.append(
+                ConvNormReLU(nn.ConvTranspose2d(width, up_width, up, up, bias=False))
+            )
             in_channels = width
 
     def forward(self, features: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ class BevNetwork(nn.Module):
         return torch.cat(outputs, 1)
 
 
-class _Normed(nn.Sequential):
+class ConvNormReLU(nn.Sequential):
     """A convolution, batch norm and ReLU. In a test, the first two are one convolution."""
 
     def __init__(self, conv: nn.Conv2d | nn.ConvTranspose2d) -> None:

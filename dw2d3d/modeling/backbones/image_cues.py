@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import group
 from dw2d3d.structures import Cameras
-from dw2d3d.structures.rooms import Boxes2D
+from dw2d3d.structures.scenes import Boxes2D
 
 _BOXES_PER_SEED = 3
 _LEAST_FORWARD = 1e-3

@@ -5,32 +5,33 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.data.transforms import ResizeShortestEdge
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dw2d3d.data.pipelines import (
+    DepthCameraPipeline,
+)
 from dw2d3d.modeling.backbones.image_cues import image_cues
 from dw2d3d.modeling.backbones.pointnet import PointLayers
-from dw2d3d.modeling.detectors.votenet import VoteNet, build_vote_head
+from dw2d3d.modeling.detectors.votenet import KEYS, VoteNet, build_vote_head
 from dw2d3d.modeling.heads.vote_head import VoteHead
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops.fixed_shapes import draw_like
 from dw2d3d.ops.point_sampling import group
-from dw2d3d.structures.rooms import Boxes2D, Rooms
+from dw2d3d.structures.scenes import Boxes2D, Scenes
 
 _LEAST_SCORE, _MOST_BOXES = 0.1, 100
+_FROZEN = ("backbone", "proposal_generator", "roi_heads")
 
 
-@META_ARCH_REGISTRY.register()
 class ImVoteNet(VoteNet, GeneralizedRCNN):
     """VoteNet with cues from a frozen Faster R-CNN's boxes (Qi et al., CVPR 2020).
 
     It is that R-CNN too, so that it loads the R-CNN's checkpoint, and its own is complete. `head`
     sees points and cues; the towers that see only one of them help in training alone.
     """
-
-    sensors = ("depth", "camera")
-    image_parts = ("backbone", "proposal_generator", "roi_heads")
 
     @configurable
     def __init__(
@@ -46,7 +47,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         width, classes = self.pointnet.out_channels, len(self.head.mean_sizes)
         self.of_cues = PointLayers(5 + classes + 3, width, width, bias=True)
         self._found: dict[int, tuple[Tensor, Tensor]] = {}  # by training frame
-        for name in self.image_parts:
+        for name in _FROZEN:
             self.get_submodule(name).requires_grad_(False)
 
     @classmethod
@@ -63,27 +64,24 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
 
     def train(self, mode: bool = True) -> ImVoteNet:
         nn.Module.train(self, mode)
-        for name in self.image_parts:
+        for name in _FROZEN:
             self.get_submodule(name).eval()
         return self
 
-    def prepare(self, rooms: Rooms) -> Rooms:
+    def prepare(self, scenes: Scenes) -> Scenes:
         """With each image's 2D detections. A training frame is detected only once."""
-        assert rooms.cameras is not None
-        found = {} if rooms.frames is None else self._found
-        frames = range(len(rooms.points)) if rooms.frames is None else rooms.frames.tolist()
-        for frame, image, (height, width) in zip(frames, *rooms.cameras[:2]):
+        assert scenes.cameras is not None
+        found = {} if scenes.frames is None else self._found
+        frames = range(len(scenes.points)) if scenes.frames is None else scenes.frames.tolist()
+        for frame, image, (height, width) in zip(frames, *scenes.cameras[:2]):
             if frame not in found:
                 found[frame] = self._detect_2d(image[:, :height, :width])
         corners, scores = map(torch.stack, zip(*(found[frame] for frame in frames)))
-        return rooms._replace(boxes_2d=Boxes2D(corners, scores))
+        return scenes._replace(boxes_2d=Boxes2D(corners, scores))
 
-    def as_scenes(self, inputs: list[dict[str, Any]]) -> Rooms:
-        return self.prepare(super().as_scenes(inputs))
-
-    def seeds(self, rooms: Rooms) -> tuple[Tensor, Tensor]:
-        assert rooms.cameras is not None and rooms.boxes_2d is not None
-        (seeds, features), boxes = super().seeds(rooms), rooms.boxes_2d
+    def seeds(self, scenes: Scenes) -> tuple[Tensor, Tensor]:
+        assert scenes.cameras is not None and scenes.boxes_2d is not None
+        (seeds, features), boxes = super().seeds(scenes), scenes.boxes_2d
         if self.training:
             luck, boxes = draw_like(seeds), _random_half(boxes)
         else:  # the same draw every time, so that scores repeat
@@ -91,15 +89,15 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
             luck = luck.to(seeds.device).expand_as(seeds)
         with torch.no_grad(), torch.autocast(seeds.device.type, enabled=False):
             mean = self.get_buffer("pixel_mean").flatten()
-            seed, cues = image_cues(seeds, boxes, rooms.cameras, mean, luck)
+            seed, cues = image_cues(seeds, boxes, scenes.cameras, mean, luck)
         return group(seeds, seed), torch.cat([group(features, seed), self.of_cues(cues)], 2)
 
-    def losses(self, rooms: Rooms) -> tuple[Scalars, Scalars]:
+    def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
         """Each loss as a weighted sum over the towers, and the joint tower's statistics."""
-        seeds, features = self.seeds(rooms)
+        seeds, features = self.seeds(scenes)
         towers = (self.head, self.point_tower, self.image_tower)
         results = [
-            tower.losses(seeds, own, rooms.boxes, rooms.labels)
+            tower.losses(seeds, own, scenes.boxes, scenes.labels)
             for tower, own in zip(towers, (features, *features.chunk(2, 2)))
         ]
         (joint, statistics), (points, _), (image, _) = results
@@ -128,3 +126,9 @@ def _random_half(boxes: Boxes2D) -> Boxes2D:
     real = boxes.scores.sum(2) > 0
     rank = (draw_like(boxes.corners[..., 0]) - real.float()).argsort(1).argsort(1)
     return Boxes2D(boxes.corners, boxes.scores * (2 * rank < real.sum(1, keepdim=True))[..., None])
+
+
+SPEC = DetectorSpec(
+    ImVoteNet, DepthCameraPipeline, KEYS, image_parts=_FROZEN, demo="imvotenet.yaml"
+)
+register_detector(SPEC)

@@ -5,29 +5,33 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.modeling import Backbone, build_backbone
 from torch import Tensor
 
+from dw2d3d.config.keys import Keys
+from dw2d3d.data.pipelines import (
+    CameraPipeline,
+)
 from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import compute_dtype
 from dw2d3d.modeling.backbones.volume_network import VolumeNetwork
+from dw2d3d.modeling.detectors.base import BevDetector
 from dw2d3d.modeling.heads.anchor_head import AnchorHead
-from dw2d3d.modeling.lidar.detector import AnchorDetector
-from dw2d3d.modeling.lidar.from_config import build_anchor_head, build_grid
+from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, build_grid
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Scenes
 
 
-@META_ARCH_REGISTRY.register()
-class ImVoxelNet(AnchorDetector):
+class ImVoxelNet(BevDetector):
     """A volume filled from one image's finest features (Rukhovich et al., WACV 2022).
 
     Args:
         quirks: sample as MMDetection3D does, with corners aligned and also behind the camera.
     """
 
-    sensors = ("camera",)
     centres: Tensor  # (1, z · y · x, 3)
 
     @configurable
@@ -59,7 +63,7 @@ class ImVoxelNet(AnchorDetector):
             "backbone": backbone,
             "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
             "network": network,
-            "head": build_anchor_head(cfg, grid, network.out_channels, stride=1),
+            "head": cls.build_head(cfg, grid, network.out_channels, 1),
             "quirks": cfg.MODEL.MMDET3D_QUIRKS,
         }
 
@@ -71,3 +75,14 @@ class ImVoxelNet(AnchorDetector):
         volume = volume.unflatten(2, self.grid.shape[::-1])
         volume = volume.to(compute_dtype(volume), memory_format=torch.channels_last_3d)
         return self.head(self.network(volume)), {}
+
+
+_KEYS = Keys("MODEL.IMVOXELNET", {"CELL_SIZE": 0.32, "WIDTHS": (128, 256, 256)}, positive=True)
+SPEC = DetectorSpec(
+    ImVoxelNet,
+    CameraPipeline,
+    [_KEYS, ANCHOR_KEYS],
+    AnchorDerivation(lambda cfg: Grid("MODEL.IMVOXELNET.CELL_SIZE", "", 1, 1)),
+    demo="imvoxelnet.yaml",
+)
+register_detector(SPEC)

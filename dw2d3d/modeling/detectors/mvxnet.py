@@ -4,19 +4,24 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.modeling import Backbone, build_backbone
 from torch import Tensor, nn
 
+from dw2d3d.config.keys import Keys
+from dw2d3d.data.pipelines import (
+    LidarCameraPipeline,
+)
 from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import RowLayers, RowNorm, linear_layer
 from dw2d3d.modeling.backbones.voxel_points import Occupied, describe_points
-from dw2d3d.modeling.detectors.second import SECOND
-from dw2d3d.modeling.lidar.from_config import build_sparse_parts
+from dw2d3d.modeling.detectors.second import SECOND, voxel_grid
+from dw2d3d.modeling.lidar.deriving import AnchorDerivation
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS, build_sparse_parts
+from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops import max_rows
 from dw2d3d.structures import Scenes
 
 
-@META_ARCH_REGISTRY.register()
 class MVXNet(SECOND):
     """SECOND on points that carry the image features behind them (Sindagi et al., ICRA 2019).
 
@@ -24,9 +29,6 @@ class MVXNet(SECOND):
         backbone: under the name that a 2D detector's checkpoint has it.
         width: of the point layers. Image and fused features are twice as wide.
     """
-
-    sensors = ("lidar", "camera")
-    image_parts = ("backbone",)
 
     @configurable
     def __init__(
@@ -48,7 +50,7 @@ class MVXNet(SECOND):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         width = cfg.MODEL.MVXNET.WIDTH
         return {
-            **build_sparse_parts(cfg, in_channels=2 * width, caps=None),
+            **build_sparse_parts(cfg, in_channels=2 * width, caps=None, build_head=cls.build_head),
             "backbone": build_backbone(cfg),
             "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
             "width": width,
@@ -70,3 +72,14 @@ class MVXNet(SECOND):
         behind = torch.cat(seen, 1).transpose(1, 2).flatten(0, 1).index_select(0, index)
         fused = (self.from_image(behind, valid) + self.from_point(own, valid)).relu()
         return max_rows(fused, site, count, valid)
+
+
+SPEC = DetectorSpec(
+    MVXNet,
+    LidarCameraPipeline,
+    [VOXEL_KEYS, BEV_KEYS, ANCHOR_KEYS, Keys("MODEL.MVXNET", {"WIDTH": 64}, positive=True)],
+    AnchorDerivation(voxel_grid),
+    image_parts=["backbone"],
+    demo="mvxnet.yaml",
+)
+register_detector(SPEC)

@@ -4,26 +4,31 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from dw2d3d.config.keys import Keys
 from dw2d3d.core import Weighting
+from dw2d3d.data.pipelines import (
+    LidarPipeline,
+)
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.sparse_decoder import SparseDecoder
 from dw2d3d.modeling.backbones.sparse_encoder import Level
 from dw2d3d.modeling.backbones.voxel_points import Occupied
-from dw2d3d.modeling.detectors.second import SECOND
+from dw2d3d.modeling.detections import Detections
+from dw2d3d.modeling.detectors.second import SECOND, voxel_grid
 from dw2d3d.modeling.heads.part_head import PartHead, VoxelCentres, part_features, part_losses
 from dw2d3d.modeling.heads.roi_losses import decode_in_roi, roi_losses
 from dw2d3d.modeling.heads.roi_network import RoiNetwork, roi_aware_pool
 from dw2d3d.modeling.heads.roi_proposals import Rois, propose, sample
+from dw2d3d.modeling.lidar.deriving import AnchorDerivation
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.structures import Scenes
-from dw2d3d.structures.detections import Detections
 
 
-@META_ARCH_REGISTRY.register()
 class PartA2(SECOND):
     """SECOND's boxes, scored and refined from the parts in them (Shi et al., TPAMI 2020).
 
@@ -116,3 +121,29 @@ class PartA2(SECOND):
         parts = self.part_head(features)
         pooled = roi_aware_pool(rois, voxels, features, part_features(parts), self.roi_network.size)
         return (parts, *self.roi_network(pooled, rois.valid.flatten()))
+
+
+_LIMITS = {"PRE_NMS_TOPK_TEST": 16, "POST_NMS_TOPK_TEST": 2}  # for each object of a crowd
+_KEYS = Keys(
+    "MODEL.PARTA2",
+    {
+        "PRE_NMS_TOPK_TRAIN": 9000,
+        "POST_NMS_TOPK_TRAIN": 512,
+        "PRE_NMS_TOPK_TEST": 1024,
+        "POST_NMS_TOPK_TEST": 100,
+        "ROIS_PER_FRAME_TRAIN": 128,
+        "POOL_SIZE": 14,
+        "WIDTH": 64,
+        "FC_WIDTH": 512,
+    },
+    derived=_LIMITS,
+    positive=True,
+)
+SPEC = DetectorSpec(
+    PartA2,
+    LidarPipeline,
+    [VOXEL_KEYS, BEV_KEYS, ANCHOR_KEYS, _KEYS],
+    AnchorDerivation(voxel_grid, {f"MODEL.PARTA2.{name}": x for name, x in _LIMITS.items()}),
+    demo="parta2.yaml",
+)
+register_detector(SPEC)

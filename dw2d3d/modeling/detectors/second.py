@@ -1,21 +1,25 @@
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from dw2d3d.data.pipelines import (
+    LidarPipeline,
+)
 from dw2d3d.modeling.backbones.sparse_encoder import Level, SparseEncoder
 from dw2d3d.modeling.backbones.voxel_points import Occupied, VoxelCaps, occupied_sites
-from dw2d3d.modeling.lidar.detector import VoxelDetector
-from dw2d3d.modeling.lidar.from_config import build_sparse_parts
+from dw2d3d.modeling.detectors.base import VoxelDetector
+from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS, build_sparse_parts
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops import mean_rows
 from dw2d3d.structures import Scenes
 
 
-@META_ARCH_REGISTRY.register()
 class SECOND(VoxelDetector):
     """Sparse encoder, bird's-eye network and anchor head (Yan et al., Sensors 2018)."""
 
@@ -25,7 +29,7 @@ class SECOND(VoxelDetector):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         voxels = cfg.MODEL.VOXELS
         caps = VoxelCaps(voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN)
-        return build_sparse_parts(cfg, in_channels=4, caps=caps)
+        return build_sparse_parts(cfg, in_channels=4, caps=caps, build_head=cls.build_head)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
         return self.predict_from(scenes, self.occupy(scenes))[:2]
@@ -45,3 +49,19 @@ class SECOND(VoxelDetector):
         kept, site = occupied.kept_points()
         points = occupied.voxels.points.flatten(0, 1)[kept.index]
         return mean_rows(points, site, len(occupied.sites), kept.valid)
+
+
+def voxel_grid(cfg: CfgNode) -> Grid:
+    sparse, strides = 2 ** (len(cfg.MODEL.VOXELS.WIDTHS) - 1), cfg.MODEL.BEV.STRIDES
+    first, total = sparse * strides[0], sparse * math.prod(strides)
+    return Grid("MODEL.VOXELS.SIZE", "MODEL.VOXELS.MAX_VOXELS_TRAIN", first, total)
+
+
+SPEC = DetectorSpec(
+    SECOND,
+    LidarPipeline,
+    [VOXEL_KEYS, BEV_KEYS, ANCHOR_KEYS],
+    AnchorDerivation(voxel_grid),
+    demo="second.yaml",
+)
+register_detector(SPEC)

@@ -9,14 +9,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.heads.anchor_assignment import assign
-from dw2d3d.modeling.heads.anchors import AnchorGrid, decode, direction_of, encode, with_direction
+from dw2d3d.modeling.heads.anchors import (
+    YAWS,
+    AnchorGrid,
+    decode,
+    direction_of,
+    encode,
+    with_direction,
+)
 from dw2d3d.modeling.losses import FocalLoss, rows_at
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
 from dw2d3d.ops.convolution import conv2d
 from dw2d3d.ops.fixed_shapes import decisive
-from dw2d3d.structures.detections import Detections
 
 _BOX_WEIGHT, _DIRECTION_WEIGHT = 2.0, 0.2
 _PRIOR = 0.01
@@ -51,6 +58,14 @@ class AnchorHead(nn.Module):
         bias = torch.zeros(anchors.per_cell, sum(self.widths))
         bias[:, : anchors.num_classes] = math.log(_PRIOR / (1 - _PRIOR))
         self.conv.bias = nn.Parameter(bias.flatten())
+
+    @staticmethod
+    def channels_of(classes: list[str], chosen: list[str]) -> Tensor:
+        """Which channels of `conv` serve the chosen classes, in a head for all `classes`."""
+        channels = torch.arange(len(classes) * len(YAWS) * (len(classes) + 7 + 2))
+        anchors = [classes.index(name) for name in chosen]
+        outputs = [*anchors, *range(-7 - 2, 0)]
+        return channels.view(len(classes), len(YAWS), -1)[anchors][..., outputs].flatten()
 
     def forward(self, features: Tensor) -> Tensor:
         """(B, in_channels, rows, columns) → (B, anchors, C + 9)."""

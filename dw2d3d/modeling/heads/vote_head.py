@@ -10,12 +10,12 @@ from torch.nn import functional as F
 
 from dw2d3d.core import Weighting
 from dw2d3d.modeling.backbones.pointnet import BallPooling, PointLayers
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.heads.vote_losses import proposal_losses, vote_loss
 from dw2d3d.modeling.heads.vote_proposals import Proposals, decode, output_widths
 from dw2d3d.ops import box_corners, paired_iou_3d, points_in_boxes, rotated_nms
 from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import ball_query, farthest_points, group
-from dw2d3d.structures.detections import Detections
 
 _CLUSTER_RADIUS, _CLUSTER_VOTES = 0.3, 16
 _LEAST_POINTS = 6

@@ -1,1 +1,1 @@
-"""LiDAR detectors. Only the meta-architectures need Detectron2."""
+"""The config of the bird's-eye detectors: their keys, and how those follow from scans."""

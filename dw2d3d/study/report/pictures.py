@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +11,13 @@ import torch
 from detectron2.config import CfgNode
 from PIL import Image
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.transforms.origin import range_about
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.engine.set_up import load_detector
+from dw2d3d.modeling.build import spec_of
 from dw2d3d.ops import paired_iou_2d, pairwise_iou_3d
-from dw2d3d.structures.boxes3d import in_input_frame
+from dw2d3d.structures import Found, Frame, Sensors
 from dw2d3d.study.runs import Run
-from dw2d3d.viz.frames import Found, draw_frame, true_objects
+from dw2d3d.viz.frames import draw_frame
 
 FRAMES, LEAST_IOU = 32, 0.5
 _EACH_WAY = 2
@@ -38,48 +38,46 @@ class Gallery(NamedTuple):
 
 
 @torch.no_grad()
-def sample_detections(cfg: CfgNode) -> list[dict[str, Any]]:
+def sample_detections(cfg: CfgNode, checkpoint: Path) -> list[dict[str, Any]]:
     """In frames from all over the first test set, as many of the best detections as are objects.
 
     A threshold on the score would favour whichever arm is the more confident.
     """
-    model, domain = load_detector(cfg, typed=["MODEL.WEIGHTS"]), domain_of(cfg)
-    records = domain.load(cfg.DATASETS.TEST[0]).records
-    inputs, samples = domain.test_inputs(records), []
-    for index in np.linspace(0, len(records) - 1, min(FRAMES, len(records)), dtype=int).tolist():
-        given = inputs[index]
-        instances = in_input_frame(model([given])[0]["instances"], given)
-        count = np.isin(true_objects(records[index])[1], cfg.DATASETS.CLASSES).sum()
+    (cfg, _, _, testing), model = load_detector(cfg, str(checkpoint))
+    spec, frames, samples = spec_of(cfg), testing[cfg.DATASETS.TEST[0]].frames, []
+    for index in np.linspace(0, len(frames) - 1, min(FRAMES, len(frames)), dtype=int).tolist():
+        given = spec.pipeline(cfg).test_input(frames[index])
+        instances = spec.detect(model, [given])[0]["instances"]
+        count = len(frames[index].labels.of_classes(cfg.DATASETS.CLASSES).names)
         best = instances.scores.argsort(descending=True, stable=True)[:count]
         found = Found.of(instances[best], cfg.DATASETS.CLASSES)
         boxes, scores = (x.astype(float).round(3).tolist() for x in (found.boxes, found.scores))
         samples.append({"index": index, "boxes": boxes, "names": found.names, "scores": scores})
-        if "lidar" in getattr(model, "sensors", ()):  # so that its picture shows where the scan is
+        if Sensors.LIDAR in spec.pipeline.sensors:  # so that its picture shows where the scan is
             samples[-1]["point_range"] = range_about(given["origin"], cfg)
     return samples
 
 
-def gallery(baseline: Run, arm: Run, records: Sequence[Record]) -> Gallery:
+def gallery(baseline: Run, arm: Run, test_frames: Sequence[Frame]) -> Gallery:
     """The frames that favour the arm most and, so as not to flatter it, the baseline most."""
     outcomes = baseline.outcome(), arm.outcome()
     frames = []
     for samples in zip(*(outcome["detections"] for outcome in outcomes)):
-        record = records[samples[0]["index"]]
-        boxes, names = true_objects(record)
-        scored = np.isin(names, outcomes[0]["classes"])
-        boxes, names = boxes[scored], names[scored]
+        frame = test_frames[samples[0]["index"]]
+        scored = frame.labels.of_classes(outcomes[0]["classes"])
+        boxes, names = scored.boxes, scored.names
         both = [_found(sample, boxes.shape[1]) for sample in samples]
         place = samples[0].get("point_range", outcomes[0]["point_range"])
         counts = [_count_found(each, boxes, names) for each in both]
-        frames.append((record, place, boxes, both, counts))
+        frames.append((frame, place, boxes, both, counts))
     leads = np.array([counts[1] - counts[0] for *_, counts in frames])
     order = np.argsort(-leads, kind="stable")
     better, worse = order[leads[order] > 0], order[leads[order] < 0][::-1]
     pairs = []
     for index in [*better[:_EACH_WAY], *worse[:_EACH_WAY]] or order[:1]:
-        record, place, truth, both, counts = frames[index]
-        views = [[*draw_frame(record, f, truth, place).values()] for f in both]
-        pairs.append(Pair(str(record["image_id"]), len(truth), counts, views))
+        frame, place, truth, both, counts = frames[index]
+        views = [[*draw_frame(frame, f, truth, place).values()] for f in both]
+        pairs.append(Pair(str(frame.name), len(truth), counts, views))
     return Gallery(len(frames), len(better), len(worse), pairs)
 
 

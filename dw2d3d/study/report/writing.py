@@ -56,8 +56,8 @@ def _section(plan: Plan, figures: dict[str, Any], detector: str) -> dict[str, An
     baseline, arm = arms[BASELINE][0], arms[row["arm"]][0]
     gallery = None
     if baseline.finished and arm.finished:
-        records = plan.inputs.dataset(baseline.cfg(), row["dataset"]).records
-        gallery = pictures.gallery(baseline, arm, records)
+        frames = plan.inputs.dataset(baseline.cfg(), row["dataset"]).frames
+        gallery = pictures.gallery(baseline, arm, frames)
     configs = {"The baseline": baseline, "The shared run": baseline.start_from}
     return {
         "detector": detector,

@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from dw2d3d.data.dataset import Dataset, Record
 from dw2d3d.data.formats.boxes_2d import bad_boxes
 from dw2d3d.data.io.files import first_few, image_size
 from dw2d3d.data.io.images import image_faults
-from dw2d3d.engine.crowds import allow_for_crowds
 from dw2d3d.errors import UserError
+from dw2d3d.structures import Frame
+from dw2d3d.tools.check_data.anchors import check_anchors
 from dw2d3d.tools.check_data.report import Report
-from dw2d3d.viz.frames import true_objects
 
 _SLACK = 2  # pixels by which tools' boxes leave an image through rounding
 _TINY = 4  # pixels, after resizing
-_FEW_BOXES = 10
 
 
-def check_images(report: Report, cfg: CfgNode, records: list[Record]) -> None:
-    allow_for_crowds(cfg, [Dataset(records, (), {})])
-    if message := bad_boxes(records):
+def check_images(report: Report, cfg: CfgNode, frames: list[Frame]) -> None:
+    truths = [frame.labels for frame in frames]
+    if message := bad_boxes(truths):
         report.problems["bad_boxes"] = message
-    frames = [true_objects(record) for record in records]
-    boxes, names = map(np.concatenate, zip(*frames))
-    actual = _check_files(report, records)
-    images = actual.repeat([len(own) for _, own in frames], 0)  # (N, 2) width and height
+    boxes, names = map(np.concatenate, zip(*((each.boxes, each.names) for each in truths)))
+    actual = _check_files(report, frames)
+    images = actual.repeat([len(each.names) for each in truths], 0)  # (N, 2) width and height
     _check_conventions(report, boxes, images)
 
     sides, outside = boxes[:, 2:] - boxes[:, :2], ~_fit(boxes, images)
@@ -54,8 +50,8 @@ def check_images(report: Report, cfg: CfgNode, records: list[Record]) -> None:
             f"{tiny:.0%} of the boxes are under {_TINY} pixels once resized. Raise "
             "INPUT.MIN_SIZE_TRAIN and the other sizes, or cut the images into tiles."
         )
-    if cfg.MODEL.META_ARCHITECTURE.removeprefix("DW") in ("RetinaNet", "GeneralizedRCNN"):
-        _check_anchors(report, cfg, names, resized)
+    keys = "MODEL.ANCHOR_GENERATOR.SIZES and ASPECT_RATIOS"
+    check_anchors(report, cfg, names, np.c_[0 * resized, resized], keys)
 
 
 def _fit(boxes: np.ndarray, images: np.ndarray) -> np.ndarray:
@@ -64,15 +60,15 @@ def _fit(boxes: np.ndarray, images: np.ndarray) -> np.ndarray:
     return (is_proper & (boxes[:, :2] >= -_SLACK) & (boxes[:, 2:] <= images + _SLACK)).all(1)
 
 
-def _check_files(report: Report, records: list[Record]) -> np.ndarray:
+def _check_files(report: Report, frames: list[Frame]) -> np.ndarray:
     """The (N, 2) width and height of each image; the stated ones, if it cannot be read."""
-    sizes = [(record.get("width", 1), record.get("height", 1)) for record in records]
+    sizes = [frame.size[::-1] for frame in frames]
     kinds: dict[str, list[str]] = {"image_size": [], "unreadable_images": []}
-    faults = image_faults(records)
-    for position, record in enumerate(records):
+    faults = image_faults(frames)
+    for position, frame in enumerate(frames):
         stated = sizes[position]
         with suppress(UserError):
-            sizes[position] = image_size(Path(record["file_name"]))[::-1]
+            sizes[position] = image_size(Path(frame.file))[::-1]
         if position in faults:
             kind = "unreadable_images" if sizes[position] == stated else "image_size"
             kinds[kind].append(faults[position])
@@ -109,26 +105,4 @@ def _check_conventions(report: Report, boxes: np.ndarray, images: np.ndarray) ->
     if outside > 0.25:
         report.problems["outside_image"] = (
             f"{outside:.0%} of the boxes leave their image. Were the images resized since?"
-        )
-
-
-def _check_anchors(report: Report, cfg: CfgNode, names: np.ndarray, sides: np.ndarray) -> None:
-    """By shape alone: as if an anchor of each shape stood at the centre of each (N, 2) box."""
-    generator = cfg.MODEL.ANCHOR_GENERATOR
-    shapes = product(set(chain(*generator.SIZES)), set(chain(*generator.ASPECT_RATIOS)))
-    best = np.zeros(len(sides))
-    for size, ratio in shapes:
-        shared = np.minimum(sides, (size / ratio**0.5, size * ratio**0.5)).prod(1)
-        best = np.maximum(best, shared / (sides.prod(1) + size**2 - shared))
-    head = cfg.MODEL.RETINANET if "RetinaNet" in cfg.MODEL.META_ARCHITECTURE else cfg.MODEL.RPN
-    for name, row in report.classes.items():
-        covered = best[names == name] >= head.IOU_THRESHOLDS[0]
-        row["anchor_coverage"] = round(float(covered.mean()), 2)
-    rows = report.classes.items()
-    if poor := [
-        n for n, row in rows if row["boxes"] >= _FEW_BOXES and row["anchor_coverage"] < 0.5
-    ]:
-        report.problems["anchors"] = (
-            f"Most boxes of {', '.join(poor)} are unlike every anchor. See "
-            "MODEL.ANCHOR_GENERATOR.SIZES and ASPECT_RATIOS."
         )

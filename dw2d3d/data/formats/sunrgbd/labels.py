@@ -31,13 +31,13 @@ _NUMBERS = 12  # left, top, width, height; centroid; coeffs; the facing vector's
 _SWAPPED = [1, 0, 2]  # the coeffs are half of w, l and h
 
 
-class Labels(NamedTuple):
+class Objects(NamedTuple):
     names: np.ndarray  # (N,) str
     boxes: np.ndarray  # (N, 7)
     boxes_2d: np.ndarray  # (N, 4): x1, y1, x2, y2
 
     @classmethod
-    def from_rows(cls, names: Sequence[str], rows: Sequence[Sequence[float]]) -> Labels:
+    def from_rows(cls, names: Sequence[str], rows: Sequence[Sequence[float]]) -> Objects:
         """From the twelve numbers that a label file has for each object."""
         table = np.array(rows, dtype=float).reshape(-1, _NUMBERS)
         corner, extent, centre, coeffs, facing = np.split(table, [2, 4, 7, 10], axis=1)
@@ -49,7 +49,7 @@ class Labels(NamedTuple):
         )
 
     @classmethod
-    def read(cls, path: Path) -> Labels:
+    def read(cls, path: Path) -> Objects:
         names, rows = [], []
         lines = read_lines(path)
         limits.BOXES_3D.check(len(lines), path)

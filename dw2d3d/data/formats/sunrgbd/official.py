@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.io import loadmat
 
 from dw2d3d.data.formats.sunrgbd.camera import Camera, decode_depth
-from dw2d3d.data.formats.sunrgbd.labels import Labels
+from dw2d3d.data.formats.sunrgbd.labels import Objects
 from dw2d3d.data.io.files import Layout, blaming
 from dw2d3d.errors import UserError
 
@@ -24,13 +24,13 @@ _METADATA_2D = "SUNRGBDMeta2DBB_v2.mat"
 _SPLITS = "SUNRGBDtoolbox/traintestSUNRGBD/allsplit.mat"
 
 
-class Frame(NamedTuple):
+class RawFrame(NamedTuple):
     number: int
     split: str | None
     depth_file: Path
     image_file: Path
     camera: Camera
-    labels: Labels
+    labels: Objects
     left_out: int  # 3D boxes that `labels` lacks
 
     def points(self) -> np.ndarray:
@@ -46,7 +46,7 @@ class Frame(NamedTuple):
         return np.dstack([self.camera.unproject(depth), colours]).swapaxes(0, 1)[depth.T > 0]
 
 
-def read_frames(download: Path, version: int) -> list[Frame]:
+def read_frames(download: Path, version: int) -> list[RawFrame]:
     """Every frame of the metadata, whether its images are there or not."""
     _LAYOUT.existing(download / "SUNRGBD")
     splits = {
@@ -70,7 +70,7 @@ def read_frames(download: Path, version: int) -> list[Frame]:
             boxes_2d = np.ravel(getattr(entry_2d, "groundtruth2DBB", boxes))
             labels = _labels(boxes, boxes_2d, same_names=version == 2)
             split, left_out = splits.get(depth.parents[1]), len(boxes) - len(labels.names)
-        frames.append(Frame(number, split, depth, image, camera, labels, left_out))
+        frames.append(RawFrame(number, split, depth, image, camera, labels, left_out))
     return frames
 
 
@@ -87,7 +87,7 @@ def _local(download: Path, path: str) -> Path:
     return download.joinpath(*parts[parts.index("SUNRGBD") :])
 
 
-def _labels(boxes: np.ndarray, boxes_2d: np.ndarray, same_names: bool) -> Labels:
+def _labels(boxes: np.ndarray, boxes_2d: np.ndarray, same_names: bool) -> Objects:
     """The boxes before the first that is incomplete, or has no 2D box at its place in the list.
 
     VoteNet's MATLAB export stops there too, and the field's figures are scored on what it wrote.
@@ -103,4 +103,4 @@ def _labels(boxes: np.ndarray, boxes_2d: np.ndarray, same_names: bool) -> Labels
             break
         names.append(name)
         rows.append(row)
-    return Labels.from_rows(names, rows)
+    return Objects.from_rows(names, rows)

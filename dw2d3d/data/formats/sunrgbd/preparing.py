@@ -1,4 +1,4 @@
-"""Turning the official download into the `sunrgbd_trainval` form.
+"""Turning the official download into the `sunrgbd_trainval` layout.
 
 Each file is written in a scratch folder and then moved to its place, unless a file is there. So
 every file in place is whole, a run can go on where another was killed, and nothing is replaced.
@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from tqdm import tqdm
 
 from dw2d3d.data.formats.sunrgbd.labels import LABEL_FOLDERS
-from dw2d3d.data.formats.sunrgbd.official import Frame, read_frames
+from dw2d3d.data.formats.sunrgbd.official import RawFrame, read_frames
 from dw2d3d.data.formats.sunrgbd.writing import write_frame, write_splits
 from dw2d3d.errors import UserError
 
@@ -57,7 +57,7 @@ def prepare(
     )
 
 
-def _available(download: Path, frames: list[Frame], subset: bool) -> list[Frame]:
+def _available(download: Path, frames: list[RawFrame], subset: bool) -> list[RawFrame]:
     """The frames that have a split and their files."""
     missing = [file for x in frames for file in (x.depth_file, x.image_file) if not file.is_file()]
     absent = set(missing)
@@ -73,7 +73,7 @@ def _available(download: Path, frames: list[Frame], subset: bool) -> list[Frame]
     return found
 
 
-def _complete(output: Path, labels: str, frame: Frame) -> bool:
+def _complete(output: Path, labels: str, frame: RawFrame) -> bool:
     """Write what the frame lacks, and tell whether it lacked anything."""
     name = f"{frame.number:06d}"
     label_file = f"{labels}/{name}.txt"

@@ -1,4 +1,4 @@
-"""Writing the `sunrgbd_trainval` form."""
+"""Writing the `sunrgbd_trainval` layout."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dw2d3d.data.formats.sunrgbd.camera import Camera
-from dw2d3d.data.formats.sunrgbd.labels import Labels
+from dw2d3d.data.formats.sunrgbd.labels import Objects
 
 
 def write_frame(
@@ -45,7 +45,7 @@ def write_frame(
     savemat(folder / "depth" / f"{name}.mat", cloud, do_compression=compress)
     (folder / "image" / f"{name}.jpg").write_bytes(image)
     Camera(tilt, intrinsics).write(folder / "calib" / f"{name}.txt")
-    objects = Labels(
+    objects = Objects(
         np.array(names, str), np.reshape(boxes, (-1, 7)), np.reshape(boxes_2d, (-1, 4))
     )
     objects.write(folder / labels / f"{name}.txt")

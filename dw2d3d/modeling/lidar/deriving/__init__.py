@@ -1,5 +1,7 @@
-"""Settings that follow from the training data, where the LiDAR recipes have KITTI's."""
+"""Settings that follow from the training scans, where the recipes have KITTI's."""
 
-from dw2d3d.modeling.lidar.deriving.settings import adopt_derived, derive_settings, training_classes
+from dw2d3d.modeling.lidar.deriving.anchors import AnchorDerivation
+from dw2d3d.modeling.lidar.deriving.grid import Grid
+from dw2d3d.modeling.lidar.deriving.settings import ScanDerivation
 
-__all__ = ["adopt_derived", "derive_settings", "training_classes"]
+__all__ = ["AnchorDerivation", "Grid", "ScanDerivation"]

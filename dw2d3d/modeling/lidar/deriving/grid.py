@@ -12,9 +12,6 @@ from detectron2.config import CfgNode
 from dw2d3d.config.choices import Choices
 from dw2d3d.config.values import get_key
 from dw2d3d.data.transforms.origin import in_range
-from dw2d3d.modeling.build import detector_class
-from dw2d3d.modeling.detectors.pointpillars import PointPillars
-from dw2d3d.modeling.detectors.second import SECOND
 from dw2d3d.structures.batches import round_up
 
 _RANGE = "MODEL.POINT_RANGE"
@@ -27,20 +24,8 @@ class Grid(NamedTuple):
 
     size_key: str
     cap_key: str  # of the cells in a training frame
-    anchor_stride: int  # cells from one anchor to the next
+    head_stride: int  # cells from one anchor, or cell of a heatmap, to the next
     stride: int  # the range must hold a multiple of this many cells
-
-    @classmethod
-    def of(cls, cfg: CfgNode) -> Grid:
-        first, total = cfg.MODEL.BEV.STRIDES[0], math.prod(cfg.MODEL.BEV.STRIDES)
-        if issubclass(detector_class(cfg), PointPillars):
-            return cls("MODEL.PILLARS.SIZE", "MODEL.PILLARS.MAX_PILLARS_TRAIN", first, total)
-        if issubclass(detector_class(cfg), SECOND):
-            sparse = 2 ** (len(cfg.MODEL.VOXELS.WIDTHS) - 1)
-            return cls(
-                "MODEL.VOXELS.SIZE", "MODEL.VOXELS.MAX_VOXELS_TRAIN", sparse * first, sparse * total
-            )
-        return cls("MODEL.IMVOXELNET.CELL_SIZE", "", 1, 1)
 
     def cell(self, cfg: CfgNode) -> np.ndarray:
         """(3,) for voxels, and otherwise (2,)."""
@@ -49,10 +34,14 @@ class Grid(NamedTuple):
 
 
 def derive_grid(
-    choices: Choices, boxes: np.ndarray, class_sizes: np.ndarray, scans: list[np.ndarray]
+    choices: Choices,
+    grid: Grid,
+    boxes: np.ndarray,
+    class_sizes: np.ndarray,
+    scans: list[np.ndarray],
 ) -> None:
     """From all (N, 7) training boxes, each class's usual (C, 3) size, and a sample of scans."""
-    cfg, grid = choices.cfg, Grid.of(choices.cfg)
+    cfg = choices.cfg
     if choices.is_open(_RANGE):
         bounds = _extent(boxes, class_sizes, scans)
     elif len(cfg.MODEL.POINT_RANGE) == 6 and (_sides(cfg) > 0).all():
@@ -81,9 +70,9 @@ def derive_grid(
     choices.settle(_RANGE, np.r_[lower, lower + counts * steps].round(6).tolist())
 
 
-def derive_cap(choices: Choices, scans: list[np.ndarray], tolerance: float = 1) -> None:
+def derive_cap(choices: Choices, grid: Grid, scans: list[np.ndarray], tolerance: float = 1) -> None:
     """Room in training for the fullest scan, if that has over `tolerance` times the cap."""
-    cfg, grid = choices.cfg, Grid.of(choices.cfg)
+    cfg = choices.cfg
     most = max(_occupied_cells(scan, cfg.MODEL.POINT_RANGE, grid.cell(cfg)) for scan in scans)
     needed = round_up(1.2 * most, 1000)  # pasting adds some
     if needed > tolerance * get_key(cfg, grid.cap_key):

@@ -1,131 +1,166 @@
-"""Deriving a new run's settings, and taking them back from its checkpoints."""
+"""Deriving a new run's settings from its scans, and taking them back from its checkpoints."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from detectron2.config import CfgNode
 
 from dw2d3d.config.choices import Choices, entry
-from dw2d3d.config.defaults import DERIVED_KEYS, PER_CLASS_KEYS
-from dw2d3d.config.values import get_key, keep
-from dw2d3d.data.dataset import Dataset, Record, named_boxes, spread_sample
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.config.keys import DERIVED_KEYS, PER_CLASS_KEYS
+from dw2d3d.config.values import Source, get_key, keep
+from dw2d3d.data.dataset import Dataset, Datasets, frames_of, spread_sample
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.transforms import intensity
-from dw2d3d.data.transforms.origin import about, in_range, local_records, origin_of
-from dw2d3d.engine.classes import classes_of
+from dw2d3d.data.transforms.origin import about, in_range, objects_in_range_frame, origin_of
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import detector_class
-from dw2d3d.modeling.lidar.deriving.by_class import derive_by_class, usual_size
-from dw2d3d.modeling.lidar.deriving.grid import derive_cap, derive_grid, derive_moves
-from dw2d3d.modeling.lidar.deriving.limits import (
-    allow_for_crowded_scans,
-    derive_limits,
-    derive_suppression,
-)
+from dw2d3d.modeling.lidar.deriving.by_class import CAR_SIZE, derive_by_class, usual_size
+from dw2d3d.modeling.lidar.deriving.grid import Grid, derive_cap, derive_grid, derive_moves
 from dw2d3d.modeling.lidar.deriving.origin import derive_origin
-from dw2d3d.modeling.lidar.detector import AnchorDetector
-from dw2d3d.structures import kitti_levels
+from dw2d3d.modeling.lidar.scan_checks import check_scans, notes_on
+from dw2d3d.modeling.spec import Derivation
+from dw2d3d.ops import pairwise_iou_bev
+from dw2d3d.structures import Frame, kitti_levels
 
 logger = logging.getLogger(__name__)
 
-_SAMPLED_SCANS, _LARGEST_SCANS = 32, 4
-_CAR_LENGTH = 3.9
+_SAMPLED_SCANS, _LARGEST_SCANS, _SAMPLED_FRAMES = 32, 4, 200
 _KITTI_RANGE = (0, -40, -3, 70.4, 40, 1)
 _KITTI_OVERFLOW = 2  # its own fullest scans pass the recipes' caps a little, as in the references
+_UNSEEN_CROWD = 250  # objects in the scans that a model is given later
+_GROWN = (1, 1, 1, 1.2, 1.2, 1, 1)  # a detection strays beyond its object
+_LOOSEST_NMS = 0.5
 
 
-def training_classes(cfg: CfgNode, training: Mapping[str, Dataset]) -> Sequence[str]:
-    """DATASETS.CLASSES, unless that is empty, or is a KITTI recipe's and the data is not KITTI."""
-    if _replaces_recipe(cfg, training) and Choices(cfg, replacing=True).is_open("DATASETS.CLASSES"):
-        return classes_of(training)
-    return cfg.DATASETS.CLASSES or classes_of(training)
+class ScanDerivation(Derivation):
+    """The range, cells, augmentation and limits of a bird's-eye detector.
 
+    Args:
+        head: the group of keys that has its TOPK_CANDIDATES_TEST and NMS_THRESH_TEST.
+    """
 
-def derive_settings(cfg: CfgNode, training: Mapping[str, Dataset]) -> None:
-    """Fit what the user left open to the data. The classes must be settled."""
-    if not _has_anchors(cfg):
-        return
-    records = [record for dataset in training.values() for record in dataset.records]
-    replacing, classes = _replaces_recipe(cfg, training), cfg.DATASETS.CLASSES
-    # Data with KITTI's classes and range keeps the recipe, but may be from another sensor.
-    choices, of_sensor = Choices(cfg, replacing=replacing), Choices(cfg, replacing=True)
-    scans = [] if cfg.DATASETS.DERIVED else _sample_scans(records)
-    if replacing:
-        cfg.INPUT.LIDAR.ALL_ROUND = "calibration" not in records[0]
-        derive_origin(choices, scans)
-    if len(cfg.MODEL.POINT_RANGE) != 6:
-        return  # building the model says what is wrong
-    scans = [about(scan, origin_of(scan, cfg) - cfg.INPUT.LIDAR.ORIGIN) for scan in scans]
-    settings = [get_key(cfg, key) for key in DERIVED_KEYS if key in PER_CLASS_KEYS]
-    if replacing or any(entry(setting, name) is None for setting in settings for name in classes):
-        _derive_from_boxes(choices, records, scans)
-        cfg.DATASETS.DERIVED = True
-    if scans:
-        derive_cap(of_sensor, scans, 1 if replacing else _KITTI_OVERFLOW)
-        _derive_intensity(of_sensor, scans)
-    if settled := choices.settled + of_sensor.settled:
-        cfg.DATASETS.DERIVED = True
-        lines = [f"  {key} {_as_typed(get_key(cfg, key))}" for key in settled]
-        logger.info("\n".join([f"Derived from the data, for {', '.join(classes)}:", *lines]))
-    allow_for_crowded_scans(cfg, training.values())
+    usual_crowd = 25  # more objects than any frame of KITTI has
 
+    def __init__(self, grid: Callable[[CfgNode], Grid], head: str) -> None:
+        self.grid, self.head = grid, head
+        # Many candidates answer to one object, and a large one must not crowd out the faint ones.
+        self.per_object = {"TEST.DETECTIONS_PER_IMAGE": 2, f"{head}.TOPK_CANDIDATES_TEST": 16}
 
-def boxes_in_range_frame(cfg: CfgNode, records: list[Record]) -> tuple[np.ndarray, np.ndarray]:
-    """All (N,) names and (N, 7) boxes, where training puts them in MODEL.POINT_RANGE's frame."""
-    names, boxes = map(np.concatenate, zip(*map(named_boxes, local_records(cfg, records))))
-    return names, about(boxes, -np.array(cfg.INPUT.LIDAR.ORIGIN))
+    def replaces_classes(self, cfg: CfgNode, training: Datasets) -> bool:
+        replacing = _replaces_recipe(cfg, training)
+        return replacing and Choices(cfg, replacing=True).is_open("DATASETS.CLASSES")
 
-
-def adopt_derived(cfg: CfgNode, saved: dict[str, Any]) -> None:
-    """Give what the user left open the values of a checkpoint whose settings were derived."""
-    key = intensity.KEY
-    if key in saved.get("DATASETS.KEEP", ()) and get_key(cfg, key) == saved[key]:
-        keep(cfg, key)  # so the scans are read as they were
-    if not saved.get("DATASETS.DERIVED") or cfg.DATASETS.DERIVED or not _has_anchors(cfg):
-        return
-    choices = Choices(cfg, replacing=True)
-    for key in DERIVED_KEYS:
-        if key in saved and key != "DATASETS.CLASSES":
-            choices.settle(key, saved[key])
-    cfg.INPUT.LIDAR.COLUMNS = cfg.INPUT.LIDAR.COLUMNS or saved["INPUT.LIDAR.COLUMNS"]
-    cfg.INPUT.LIDAR.ALL_ROUND = saved["INPUT.LIDAR.ALL_ROUND"]
-    cfg.DATASETS.DERIVED = True
-
-
-def _derive_from_boxes(choices: Choices, records: list[Record], scans: list[np.ndarray]) -> None:
-    cfg, classes = choices.cfg, choices.cfg.DATASETS.CLASSES
-    names, boxes = boxes_in_range_frame(cfg, records)
-    by_class = {name: boxes[names == name] for name in classes}
-    boxes = boxes[np.isin(names, classes)]
-    if not len(boxes):
-        raise UserError(f"the training data has no object of {', '.join(classes)}")
-    for key in choices.unused_entries():
-        logger.warning("%s is ignored: the classes are %s", key, ", ".join(classes))
-    if choices.replacing:
-        sizes = np.array([usual_size(own) for own in by_class.values() if len(own)])
+    def derive(self, cfg: CfgNode, training: Datasets) -> None:
+        frames, classes = frames_of(training), cfg.DATASETS.CLASSES
+        replacing = _replaces_recipe(cfg, training)
+        # Data with KITTI's classes and range keeps the recipe, but may be from another sensor.
+        choices, of_sensor = Choices(cfg, replacing=replacing), Choices(cfg, replacing=True)
+        scans = [] if cfg.DATASETS.DERIVED else _sample_scans(frames)
+        if replacing:
+            cfg.INPUT.LIDAR.ALL_ROUND = frames[0].calibration is None or frames[0].all_round
+            derive_origin(choices, scans)
+        if len(cfg.MODEL.POINT_RANGE) != 6:
+            return  # building the model says what is wrong
+        scans = [about(scan, origin_of(scan, cfg) - cfg.INPUT.LIDAR.ORIGIN) for scan in scans]
+        settings = [get_key(cfg, key) for key in DERIVED_KEYS if key in PER_CLASS_KEYS]
+        if replacing or any(entry(each, name) is None for each in settings for name in classes):
+            self._derive_from_boxes(choices, frames, scans)
+            cfg.DATASETS.DERIVED = True
         if scans:
-            derive_grid(choices, boxes, sizes, scans)
-            derive_moves(choices)
-        derive_limits(choices)
-        derive_suppression(choices, records)
-        shifts = np.array(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD)
-        if (share := sizes[:, :2].max() / _CAR_LENGTH) < 1 and shifts.any():
-            choices.settle("INPUT.LIDAR.OBJECT_SHIFT_STD", np.round(share * shifts, 3).tolist())
-    derive_by_class(choices, by_class)
+            derive_cap(of_sensor, self.grid(cfg), scans, 1 if replacing else _KITTI_OVERFLOW)
+            _derive_intensity(of_sensor, scans)
+        if settled := choices.settled + of_sensor.settled:
+            cfg.DATASETS.DERIVED = True
+            lines = [f"  {key} {_as_typed(get_key(cfg, key))}" for key in settled]
+            logger.info("\n".join([f"Derived from the data, for {', '.join(classes)}:", *lines]))
+
+    def derive_head(self, choices: Choices, boxes: Mapping[str, np.ndarray]) -> None:
+        """Any settings of the head's own, from each class's (N, 7) training boxes."""
+
+    def adopt(self, cfg: CfgNode, saved: Mapping[str, Any]) -> None:
+        key = intensity.KEY
+        if key in saved.get("DATASETS.KEEP", ()) and get_key(cfg, key) == saved[key]:
+            keep(cfg, key)  # so the scans are read as they were
+        if not saved.get("DATASETS.DERIVED") or cfg.DATASETS.DERIVED:
+            return
+        choices = Choices(cfg, replacing=True)
+        for key in (saved.keys() & DERIVED_KEYS) - {"DATASETS.CLASSES"}:
+            choices.settle(key, saved[key], Source.SAVED)
+        cfg.INPUT.LIDAR.ALL_ROUND, cfg.DATASETS.DERIVED = saved["INPUT.LIDAR.ALL_ROUND"], True
+
+    def check(self, cfg: CfgNode, datasets: Datasets) -> None:
+        for name, dataset in datasets.items() if len(cfg.MODEL.POINT_RANGE) == 6 else ():
+            check_scans(cfg, name, spread_sample(dataset.frames, _SAMPLED_SCANS))
+
+    def notes_on(self, cfg: CfgNode, frame: Frame) -> dict[str, str]:
+        return notes_on(cfg, [read_scan(frame)], str(frame.scan or "the points"))
+
+    def settings(self, cfg: CfgNode) -> dict[str, Any]:
+        grid, bounds = self.grid(cfg), list(cfg.MODEL.POINT_RANGE)
+        return {"MODEL.POINT_RANGE": bounds, grid.size_key: grid.cell(cfg).tolist()}
+
+    def _derive_from_boxes(
+        self, choices: Choices, frames: list[Frame], scans: list[np.ndarray]
+    ) -> None:
+        cfg, classes = choices.cfg, choices.cfg.DATASETS.CLASSES
+        objects = objects_in_range_frame(cfg, frames).of_classes(classes)
+        by_class = {name: objects.boxes[objects.names == name] for name in classes}
+        if not len(objects.boxes):
+            raise UserError(f"the training data has no object of {', '.join(classes)}")
+        for key in choices.unused_entries():
+            logger.warning("%s is ignored: the classes are %s", key, ", ".join(classes))
+        if choices.replacing:
+            sizes = np.array([usual_size(own) for own in by_class.values() if len(own)])
+            if scans:
+                derive_grid(choices, self.grid(cfg), objects.boxes, sizes, scans)
+                derive_moves(choices)
+            for key, factor in self.per_object.items():
+                if factor * _UNSEEN_CROWD > get_key(cfg, key):
+                    choices.settle(key, factor * _UNSEEN_CROWD)
+            _derive_nms(choices, f"{self.head}.NMS_THRESH_TEST", frames)
+            shifts = np.array(cfg.INPUT.LIDAR.OBJECT_SHIFT_STD)
+            if (share := sizes[:, :2].max() / CAR_SIZE[0]) < 1 and shifts.any():
+                choices.settle("INPUT.LIDAR.OBJECT_SHIFT_STD", np.round(share * shifts, 3).tolist())
+        self.derive_head(choices, by_class)
+        derive_by_class(choices, by_class)
 
 
-def _sample_scans(records: list[Record]) -> list[np.ndarray]:
+def _derive_nms(choices: Choices, key: str, frames: list[Frame]) -> None:
+    """KITTI's NMS takes any two boxes that touch for one object. Packed objects need a looser."""
+    truths, threshold = [frame.labels for frame in spread_sample(frames, _SAMPLED_FRAMES)], 0.0
+    for name in choices.cfg.DATASETS.CLASSES:
+        groups = (torch.tensor(each.boxes[each.names == name] * _GROWN) for each in truths)
+        ious = [pairwise_iou_bev(x, x).fill_diagonal_(0).amax(1) for x in groups if len(x)]
+        if ious:
+            threshold = max(threshold, torch.cat(ious).quantile(0.9).item())
+    if (threshold := round(min(threshold, _LOOSEST_NMS), 2)) > get_key(choices.cfg, key):
+        choices.settle(key, threshold)
+
+
+def _sample_scans(frames: list[Frame]) -> list[np.ndarray]:
     """From all over the data, and from its largest files, which need the most voxels."""
-    records = [record for record in records if "scan_file" in record]
-    by_size = sorted(records, key=lambda record: Path(record["scan_file"]).stat().st_size)
-    sample = spread_sample(records, _SAMPLED_SCANS) + by_size[-_LARGEST_SCANS:]
-    return list(map(read_scan, {record["scan_file"]: record for record in sample}.values()))
+    frames = [frame for frame in frames if frame.scan]
+    by_size = sorted(frames, key=lambda frame: Path(frame.file).stat().st_size)
+    sample = spread_sample(frames, _SAMPLED_SCANS) + by_size[-_LARGEST_SCANS:]
+    return list(map(read_scan, dict.fromkeys(sample)))
+
+
+def _replaces_recipe(cfg: CfgNode, training: Datasets) -> bool:
+    return not cfg.DATASETS.DERIVED and not all(map(_is_like_kitti, training.values()))
+
+
+def _is_like_kitti(dataset: Dataset) -> bool:
+    """Whether it has KITTI's camera and classes, with its objects where KITTI's rig has them."""
+    if dataset.frames[0].calibration is None or tuple(dataset.classes) != kitti_levels.CLASSES:
+        return False
+    inside = in_range(np.concatenate([x.labels.boxes for x in dataset.frames]), _KITTI_RANGE)
+    return inside.sum() >= 0.75 * len(inside)
 
 
 def _derive_intensity(choices: Choices, scans: list[np.ndarray]) -> None:
@@ -139,25 +174,6 @@ def _derive_intensity(choices: Choices, scans: list[np.ndarray]) -> None:
         top = float(f"{top:.2g}")
     if top != get_key(choices.cfg, intensity.KEY):
         choices.settle(intensity.KEY, top)
-
-
-def _has_anchors(cfg: CfgNode) -> bool:
-    return issubclass(detector_class(cfg), AnchorDetector)
-
-
-def _replaces_recipe(cfg: CfgNode, training: Mapping[str, Dataset]) -> bool:
-    if not _has_anchors(cfg) or cfg.DATASETS.DERIVED:
-        return False
-    return not all(map(_is_like_kitti, training.values()))
-
-
-def _is_like_kitti(dataset: Dataset) -> bool:
-    """Whether it has KITTI's layout and classes, with its objects where KITTI's rig has them."""
-    if dataset.form or tuple(dataset.classes) != kitti_levels.CLASSES:
-        return False
-    labelled = [named_boxes(record)[1] for record in dataset.records if "boxes" in record]
-    inside = in_range(np.concatenate([np.zeros((0, 7)), *labelled]), _KITTI_RANGE)
-    return inside.sum() >= 0.75 * len(inside)
 
 
 def _as_typed(value: Any) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
+from detectron2.config import CfgNode
 from torch import nn
 
+from dw2d3d.config.keys import Keys
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.bev_network import BevNetwork
 from dw2d3d.modeling.backbones.sparse_encoder import SparseEncoder
@@ -18,8 +19,47 @@ from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class
 
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
+HeadBuilder = Callable[[CfgNode, VoxelGrid, int, int], nn.Module]  # from channels and a stride
+
+
+def _check_placement(cfg: CfgNode) -> None:
+    if (placement := cfg.MODEL.ANCHOR_HEAD.PLACEMENT) not in ("centres", "ends"):
+        raise UserError(f"MODEL.ANCHOR_HEAD.PLACEMENT must be centres or ends, not {placement!r}")
+
+
+BEV_KEYS = Keys(
+    "MODEL.BEV",
+    {"WIDTHS": (64, 128, 256), "DEPTHS": (4, 6, 6), "STRIDES": (2, 2, 2), "UP_WIDTH": 128},
+    positive=True,
+)
+VOXEL_KEYS = Keys(
+    "MODEL.VOXELS",
+    {
+        "SIZE": (0.05, 0.05, 0.1),
+        "MAX_POINTS": 5,
+        "MAX_VOXELS_TRAIN": 16000,
+        "WIDTHS": (16, 32, 64, 64),
+        "DEPTH": 2,
+        "OUT_WIDTH": 128,
+    },
+    derived=["SIZE", "MAX_VOXELS_TRAIN"],
+    positive=True,
+)
+_ANCHORS = {"SIZE": (3.9, 1.6, 1.56), "Z": -1.0, "NEGATIVE_IOU": 0.45, "POSITIVE_IOU": 0.6}
+ANCHOR_KEYS = Keys(
+    "MODEL.ANCHOR_HEAD",
+    {
+        **_ANCHORS,
+        "PLACEMENT": "centres",
+        "MATCH_ANY_CLASS": False,
+        "TOPK_CANDIDATES_TEST": 100,
+        "SCORE_THRESH_TEST": 0.1,
+        "NMS_THRESH_TEST": 0.01,
+    },
+    by_class=_ANCHORS,
+    derived=[*_ANCHORS, "TOPK_CANDIDATES_TEST", "NMS_THRESH_TEST"],
+    check=_check_placement,
+)
 
 
 def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int]) -> VoxelGrid:
@@ -44,7 +84,7 @@ def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int
 
 
 def build_sparse_parts(
-    cfg: CfgNode, in_channels: int, caps: VoxelCaps | None
+    cfg: CfgNode, in_channels: int, caps: VoxelCaps | None, build_head: HeadBuilder
 ) -> dict[str, nn.Module]:
     """SECOND's voxelizer, encoder, network and head."""
     voxels = cfg.MODEL.VOXELS
@@ -61,12 +101,12 @@ def build_sparse_parts(
             f"MODEL.POINT_RANGE is {grid.shape[2]} voxels high, which is too few for the "
             f"{len(voxels.WIDTHS)} stages of MODEL.VOXELS.WIDTHS"
         )
-    rest = build_bev_and_head(cfg, grid, encoder.out_channels, encoder.stride)
+    rest = build_bev_and_head(cfg, grid, encoder.out_channels, build_head, encoder.stride)
     return {"voxelizer": Voxelizer(grid, caps), "encoder": encoder, **rest}
 
 
 def build_bev_and_head(
-    cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int = 1
+    cfg: CfgNode, grid: VoxelGrid, in_channels: int, build_head: HeadBuilder, stride: int = 1
 ) -> dict[str, nn.Module]:
     """The network and head on a bird's-eye map whose cells are `stride` of the grid's."""
     bev = cfg.MODEL.BEV
@@ -79,15 +119,14 @@ def build_bev_and_head(
         strides=bev.STRIDES,
         up_width=bev.UP_WIDTH,
     )
-    head = build_anchor_head(cfg, grid, network.out_channels, stride * network.stride)
+    head = build_head(cfg, grid, network.out_channels, stride * network.stride)
     return {"network": network, "head": head}
 
 
 def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int) -> AnchorHead:
     head = cfg.MODEL.ANCHOR_HEAD
     settings = [
-        per_class(head[key], cfg.DATASETS.CLASSES, f"MODEL.ANCHOR_HEAD.{key}")
-        for key in ("SIZE", "Z", "NEGATIVE_IOU", "POSITIVE_IOU")
+        per_class(head[x], cfg.DATASETS.CLASSES, f"MODEL.ANCHOR_HEAD.{x}") for x in _ANCHORS
     ]
     floor = cfg.INPUT.LIDAR.ORIGIN[2]
     classes = [AnchorClass(size, z - floor, *ious) for size, z, *ious in zip(*settings)]

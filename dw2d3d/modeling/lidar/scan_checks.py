@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from dw2d3d.data.dataset import Dataset, Record, named_boxes, spread_sample
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.transforms.intensity import KEY, IntensityScale, top_intensity
 from dw2d3d.data.transforms.origin import in_range, is_rounded, origin_of, range_about, scan_centre
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import detector_class
-from dw2d3d.modeling.lidar.detector import AnchorDetector
+from dw2d3d.structures import Frame
 
 logger = logging.getLogger(__name__)
 
@@ -23,25 +21,16 @@ ROUNDED = (
     "the coordinates are saved as float32, which this far from the origin rounds them by "
     "centimetres or more. Save them as float64 (.npy, .ply, .pcd), or as .las."
 )
-_SAMPLED_SCANS = 32
 _MANY_UNSEEN = 0.1  # of the boxes; KITTI itself has a few
 
 
-def check_scans(cfg: CfgNode, datasets: Mapping[str, Dataset]) -> None:
-    """A sample of each data set."""
-    detector = detector_class(cfg)
-    if not issubclass(detector, AnchorDetector) or len(cfg.MODEL.POINT_RANGE) != 6:
-        return
-    for name, dataset in datasets.items():
-        records = spread_sample(dataset.records, _SAMPLED_SCANS)
-        scans = [np.zeros((0, 4))] * len(records)
-        if "lidar" in detector.sensors:
-            scans = list(map(read_scan, records))
-            if not any(map(len, scans)):
-                first = records[0]["scan_file"]
-                raise UserError(f"{name}: its scans, such as {first}, hold no finite point")
-        for note in (*notes_on(cfg, scans, name).values(), *_unseen_boxes(cfg, records, scans)):
-            logger.warning("%s: %s", name, note)
+def check_scans(cfg: CfgNode, name: str, frames: list[Frame]) -> None:
+    """A sample of the data set of this name."""
+    scans = list(map(read_scan, frames))
+    if frames[0].has_scan and not any(map(len, scans)):
+        raise UserError(f"{name}: its scans, such as {frames[0].file}, hold no finite point")
+    for note in (*notes_on(cfg, scans, name).values(), *_unseen_boxes(cfg, frames, scans)):
+        logger.warning("%s: %s", name, note)
 
 
 def notes_on(cfg: CfgNode, scans: Sequence[np.ndarray], source: str) -> dict[str, str]:
@@ -74,18 +63,16 @@ def notes_on(cfg: CfgNode, scans: Sequence[np.ndarray], source: str) -> dict[str
     return notes
 
 
-def _unseen_boxes(cfg: CfgNode, records: list[Record], scans: list[np.ndarray]) -> Iterator[str]:
+def _unseen_boxes(cfg: CfgNode, frames: list[Frame], scans: list[np.ndarray]) -> Iterator[str]:
     """Notes on labelled objects that the model cannot see."""
     outside: dict[str, list[bool]] = defaultdict(list)
-    for record, scan in zip(records, scans):
-        if "boxes" in record:
-            names, boxes = named_boxes(record)
-            centres = boxes[np.isin(names, cfg.DATASETS.CLASSES), :3]
-            bounds = range_about(origin_of(scan, cfg), cfg)
-            outside["MODEL.POINT_RANGE"].extend(~in_range(centres, bounds))
-            if camera := record.get("calibration"):
-                seen = camera.in_view(centres, (record["height"], record["width"]))
-                outside["the camera's view, to which kitti: scans are cut"].extend(~seen)
+    for frame, scan in zip(frames, scans):
+        centres = frame.labels.of_classes(cfg.DATASETS.CLASSES).boxes[:, :3]
+        bounds = range_about(origin_of(scan, cfg), cfg)
+        outside["MODEL.POINT_RANGE"].extend(~in_range(centres, bounds))
+        if frame.calibration and not frame.all_round:
+            seen = frame.calibration.in_view(centres, frame.size)
+            outside["the camera's view, to which kitti: scans are cut"].extend(~seen)
     for place, each in outside.items():
         if sum(each) > _MANY_UNSEEN * len(each):
             yield f"{np.mean(each):.0%} of the boxes are outside {place}."

@@ -1,4 +1,4 @@
-"""What the detectors with an anchor head have in common."""
+"""What our 3D detectors have in common."""
 
 from __future__ import annotations
 
@@ -6,27 +6,43 @@ from typing import Any
 
 import torch
 from detectron2.config import configurable
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from detectron2.structures import Instances
+from torch import Tensor, nn
 
 from dw2d3d.modeling.backbones.bev_network import BevNetwork
 from dw2d3d.modeling.backbones.voxel_points import Voxelizer
-from dw2d3d.modeling.detector_3d import Detector3D
-from dw2d3d.modeling.heads.anchor_head import AnchorHead
+from dw2d3d.modeling.detections import Detections
+from dw2d3d.modeling.lidar.parts import HeadBuilder, build_anchor_head
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.spec import spec_of_class
 from dw2d3d.ops import VoxelGrid
-from dw2d3d.structures import Cameras, Scenes
-from dw2d3d.structures.batches import to_device
-from dw2d3d.structures.detections import Detections
+from dw2d3d.structures import Scenes
 
 
-class AnchorDetector(Detector3D):
-    sensors: tuple[str, ...] = ("lidar",)
+class Detector3D(nn.Module):
+    """Has `losses` and `detect`, as any detector does, and can be called as Detectron2's are."""
+
+    def forward(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        """Detect objects in each input.
+
+        It holds "points": (N, 4) from a LiDAR, or (N, 3) from a depth sensor. For the camera it
+        holds a (3, H, W) "image", and the (3, 4) "projection" of points onto it. Each output's
+        "instances" has `pred_boxes` (Boxes3D), `scores` and `pred_classes`.
+        """
+        spec = spec_of_class(type(self))
+        assert spec
+        return spec.detect(self, inputs)
+
+
+class BevDetector(Detector3D):
+    """A head on a bird's-eye map of MODEL.POINT_RANGE. A subclass may build another head."""
+
     grid: VoxelGrid
-    head: AnchorHead
+    head: Any
+    build_head: HeadBuilder = staticmethod(build_anchor_head)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
-        """The head's (B, anchors, C + 9) predictions, and statistics to log."""
+        """The head's (B, anchors or cells, outputs) predictions, and statistics to log."""
         raise NotImplementedError
 
     def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
@@ -44,23 +60,13 @@ class AnchorDetector(Detector3D):
         in_range = (x >= lower[0]) & (x < upper[0]) & (y >= lower[1]) & (y < upper[1])
         return torch.where(in_range, scenes.labels, -1)
 
-    def as_scenes(self, inputs: list[dict[str, Any]]) -> Scenes:
-        device = self.head.conv.weight.device
-        clouds = [f["points"] if "lidar" in self.sensors else torch.zeros(0, 4) for f in inputs]
-        # NaN is out of every range, so it pads. The extra cloud gives empty scans a row.
-        clouds.append(torch.zeros(1, 4))
-        points = pad_sequence(clouds, batch_first=True, padding_value=torch.nan)[:-1].to(device)
-        cameras = to_device(Cameras.stack(inputs), device) if "camera" in self.sensors else None
-        boxes = points.new_zeros(len(inputs), 0, 7)
-        return Scenes(points, points.isfinite().all(2), boxes, boxes[..., 0].long(), cameras)
 
-
-class VoxelDetector(AnchorDetector):
+class VoxelDetector(BevDetector):
     """Voxels or pillars, encoded into a bird's-eye map for a 2D network and the head."""
 
     @configurable
     def __init__(
-        self, *, voxelizer: Voxelizer, encoder: Any, network: BevNetwork, head: AnchorHead
+        self, *, voxelizer: Voxelizer, encoder: Any, network: BevNetwork, head: Any
     ) -> None:
         super().__init__()
         self.grid, self.voxelizer = voxelizer.grid, voxelizer

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -14,11 +13,9 @@ from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.checkpoint.saved_config import changed_keys, saved_config
 from dw2d3d.checkpoint.weights import HUB_PREFIX
 from dw2d3d.checkpoint.zoo import INPUT_KEYS
-from dw2d3d.config.values import flatten, get_key, set_key
+from dw2d3d.config.values import flatten
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import detector_class
-
-logger = logging.getLogger(__name__)
+from dw2d3d.modeling.build import spec_of
 
 _KEYS = {
     "backbone": r"MODEL\.(BACKBONE\.NAME|RESNETS|FPN|PIXEL_)|INPUT\.FORMAT",
@@ -32,8 +29,8 @@ def image_keys(cfg: CfgNode) -> set[str]:
     return {key for part in _parts(cfg) for key, _ in flatten(cfg) if re.match(_KEYS[part], key)}
 
 
-def adopt_image_side(cfg: CfgNode, checkpoint: dict[str, Any], typed: Collection[str]) -> None:
-    """Give the image side the settings that its weights were trained with."""
+def settings_of_weights(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The keys that the weights work only with: of their input, image side and quirks."""
     saved = saved_config(checkpoint)
     wanted = dict(checkpoint.get("input", {}))
     if saved.get("MODEL.WEIGHTS") and not saved["MODEL.WEIGHTS"].startswith(HUB_PREFIX):
@@ -41,11 +38,9 @@ def adopt_image_side(cfg: CfgNode, checkpoint: dict[str, Any], typed: Collection
     if _parts(cfg) and any(name.startswith("backbone.") for name in checkpoint.get("model", ())):
         changed = image_keys(cfg).intersection(saved, changed_keys(cfg, saved))
         wanted.update({key: saved[key] for key in changed})
-    for key in sorted(wanted.keys() - set(typed)):
-        before = get_key(cfg, key)
-        set_key(cfg, key, wanted[key])
-        if get_key(cfg, key) != before:
-            logger.info("Taking %s %s from the weights", key, wanted[key])
+    if "MODEL.MMDET3D_QUIRKS" in saved:
+        wanted["MODEL.MMDET3D_QUIRKS"] = saved["MODEL.MMDET3D_QUIRKS"]
+    return wanted
 
 
 def load_starting_weights(
@@ -73,5 +68,5 @@ def load_starting_weights(
         Checkpointer(model, cfg).restore(checkpoint, source, whole=False)
 
 
-def _parts(cfg: CfgNode) -> tuple[str, ...]:
-    return getattr(detector_class(cfg), "image_parts", ())
+def _parts(cfg: CfgNode) -> Sequence[str]:
+    return spec_of(cfg).image_parts

@@ -1,4 +1,4 @@
-"""Listing the frames of VoteNet's form: a folder for each split and label version."""
+"""Listing the frames of VoteNet's layout: a folder for each split and label version."""
 
 from __future__ import annotations
 
@@ -7,40 +7,38 @@ from pathlib import Path
 
 import numpy as np
 
-from dw2d3d.data.dataset import Record
 from dw2d3d.data.formats.sunrgbd.labels import CLASSES
 from dw2d3d.data.formats.sunrgbd.layout import LAYOUT
 from dw2d3d.data.io.files import blaming, note_unread
 from dw2d3d.errors import UserError
-from dw2d3d.structures import limits
+from dw2d3d.structures import Frame, Labels, limits
 
 _CLOUD, _BOXES, _VOTES = "_pc.npz", "_bbox.npy", "_votes.npz"  # votes follow from the boxes
 
 
 def find(root: Path) -> list[Path]:
-    """The form's folders: `root` itself, or those in it."""
+    """The layout's folders: `root` itself, or those in it."""
     if _clouds(root):
         return [root.resolve() if root.name in ("", "..") else root]  # the name tells the split
     return [folder for folder in sorted(root.glob("[!.]*")) if _clouds(folder)]
 
 
-def scene_records(folders: list[Path], split: str | None, version: int | None) -> list[Record]:
-    records: dict[str, Record] = {}
+def read_frames(folders: list[Path], split: str | None, version: int | None) -> list[Frame]:
+    frames: dict[str, Frame] = {}
     for folder in _choose(folders, split, version):
         unread = set(folder.glob("[!.]*"))
         for cloud in _clouds(folder):
             name = cloud.name.removesuffix(_CLOUD)
             unread -= {folder / f"{name}{ending}" for ending in (_CLOUD, _BOXES, _VOTES)}
-            if name in records:
+            if name in frames:
                 raise UserError(
-                    f"frame {name} is both {records[name]['scan_file']} and {cloud}: "
+                    f"frame {name} is both {frames[name].scan} and {cloud}: "
                     "name one of the two folders"
                 )
-            names, boxes = _read_boxes(LAYOUT.existing(folder / f"{name}{_BOXES}"))
-            records[name] = {"image_id": name, "scan_file": str(cloud)}
-            records[name].update(boxes=boxes, names=names)
+            labels = _read_boxes(LAYOUT.existing(folder / f"{name}{_BOXES}"))
+            frames[name] = Frame(name, scan=cloud, labels=labels, indoor=True)
         note_unread(unread, f"being no part of a frame that has a NAME{_CLOUD}")
-    return [records[name] for name in sorted(records)]
+    return [frames[name] for name in sorted(frames)]
 
 
 def _clouds(folder: Path) -> list[Path]:
@@ -72,8 +70,8 @@ def _version(folder: Path) -> int | None:
     return int(match[1]) if match else None
 
 
-def _read_boxes(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """(N,) names and (N, 7) boxes, from rows of centre, half sizes, clockwise heading and class."""
+def _read_boxes(path: Path) -> Labels:
+    """From rows of centre, half sizes, clockwise heading and class."""
     with blaming(path, "an array of numbers"):
         rows = np.load(path, allow_pickle=False).astype(float)
     if rows.size and rows.shape[1:] != (8,):
@@ -90,4 +88,4 @@ def _read_boxes(path: Path) -> tuple[np.ndarray, np.ndarray]:
         if faulty.any():
             raise UserError(f"{path}, row {faulty.argmax() + 1}: {cause}")
     boxes = np.column_stack([rows[:, :3], 2 * np.abs(rows[:, 3:6]), -rows[:, 6]])
-    return np.array(CLASSES)[rows[:, 7].astype(int)], boxes
+    return Labels(np.array(CLASSES)[rows[:, 7].astype(int)], boxes, path)
