@@ -34,6 +34,7 @@ lint: env
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	.conda/bin/lint-imports --no-cache
 
 env: .conda/.installed
 

@@ -34,6 +34,7 @@ dependencies:
       - lazrs
       - pypcd4
   # For `make test`
+  - import-linter
   - mypy
   - pytest
   - pytest-xdist>=3.6

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,10 @@ class ImagePipeline(Pipeline):
     image_multiple = PAD_MULTIPLE
     test_batch_size = 1  # padding to a neighbour's size would change an image's detections
 
-    def __init__(self, cfg: CfgNode) -> None:
-        super().__init__(cfg)
+    @cached_property
+    def test_mapper(self) -> _Mapper:
         with blaming_config("image input"):
-            self.test_mapper = _Mapper(cfg, False)
+            return _Mapper(self.cfg, False)
 
     def training_batches(self, frames: list[Frame]) -> ImageBatches:
         return ImageBatches(self.cfg, frames, self.image_multiple)

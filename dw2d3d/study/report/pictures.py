@@ -45,8 +45,9 @@ def sample_detections(cfg: CfgNode, checkpoint: Path) -> list[dict[str, Any]]:
     """
     (cfg, _, _, testing), model = load_detector(cfg, str(checkpoint))
     spec, frames, samples = spec_of(cfg), testing[cfg.DATASETS.TEST[0]].frames, []
+    pipeline = spec.pipeline(cfg)
     for index in np.linspace(0, len(frames) - 1, min(FRAMES, len(frames)), dtype=int).tolist():
-        given = spec.pipeline(cfg).test_input(frames[index])
+        given = pipeline.test_input(frames[index])
         instances = spec.detect(model, [given])[0]["instances"]
         count = len(frames[index].labels.of_classes(cfg.DATASETS.CLASSES).names)
         best = instances.scores.argsort(descending=True, stable=True)[:count]
