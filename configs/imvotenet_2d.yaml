@@ -7,7 +7,7 @@ DATASETS:
   TRAIN: [sunrgbd_2d_train]
   TEST: [sunrgbd_2d_val]
 SOLVER:
-  # MMDetection3D's 8 passes over 5,285 frames, its batch and its rate.
+  # MMDetection3D's 8 epochs of 5,285 frames, its batch size and its learning rate.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 8
   MAX_IMS_PER_BATCH: 8

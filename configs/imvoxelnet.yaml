@@ -12,7 +12,8 @@ INPUT:
 DATASETS:
   CLASSES: [Car]
 SOLVER:
-  # MMDetection3D's 36 passes, and its rate of 0.0001 for 32 frames, scaled by the square root.
+  # MMDetection3D's 36 epochs. Its learning rate, 0.0001 at batch 32, is scaled by the square root
+  # of the ratio of batch sizes.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 4
   MAX_IMS_PER_BATCH: 32

@@ -11,7 +11,8 @@ INPUT:
   LIDAR:
     SHIFT_STD: 0.2
 SOLVER:
-  # MMDetection3D's 80 passes, and its rate of 0.003 for 16 frames, scaled by the square root.
+  # MMDetection3D's 80 epochs. Its learning rate, 0.003 at batch 16, is scaled by the square root
+  # of the ratio of batch sizes.
   IMS_PER_BATCH: 4
   MAX_IMS_PER_BATCH: 16
   BASE_LR: 0.0015

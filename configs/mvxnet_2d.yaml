@@ -7,7 +7,7 @@ DATASETS:
   TRAIN: [kitti_2d_train]
   TEST: [kitti_2d_val]
 SOLVER:
-  # 20 passes over 3,712 frames.
+  # 20 epochs of 3,712 frames.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 4
   MAX_IMS_PER_BATCH: 16

@@ -7,10 +7,10 @@ MODEL:
 INPUT:
   LIDAR:
     PASTE_COUNT: 15
-    PASTE_ON_PLANE: True  # without training/planes, objects keep their own height
+    PASTE_ON_PLANE: True  # for ground-truth sampling; ignored without training/planes
 SOLVER:
-  # MMDetection3D's 160 passes over 3,712 frames. Its rate of 0.001 is for 48 frames a batch;
-  # ours is scaled by the square root for one GPU's 8.
+  # MMDetection3D's 160 epochs of 3,712 frames. Its learning rate, 0.001 at batch 48, is scaled
+  # by the square root of the ratio of batch sizes.
   REFERENCE_WORLD_SIZE: 1
   IMS_PER_BATCH: 8
   MAX_IMS_PER_BATCH: 48

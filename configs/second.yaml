@@ -10,8 +10,8 @@ INPUT:
     OBJECT_SHIFT_STD: [1.0, 1.0, 0.5]
     OBJECT_MAX_TURN: 0.785398
 SOLVER:
-  # MMDetection3D's 80 passes over 3,712 frames, and its rate of 0.0018 for 48 frames a batch,
-  # scaled by the square root.
+  # MMDetection3D's 80 epochs of 3,712 frames. Its learning rate, 0.0018 at batch 48, is scaled
+  # by the square root of the ratio of batch sizes.
   IMS_PER_BATCH: 8
   MAX_IMS_PER_BATCH: 48
   BASE_LR: 0.000735

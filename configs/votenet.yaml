@@ -32,8 +32,8 @@ DATASETS:
 DATALOADER:
   NUM_WORKERS: 8
 SOLVER:
-  # MMDetection3D's 180 passes over 5,285 frames, and its rate of 0.008 for 128 frames a batch,
-  # scaled by the square root.
+  # MMDetection3D's 180 epochs of 5,285 frames. Its learning rate, 0.008 at batch 128, is scaled
+  # by the square root of the ratio of batch sizes.
   REFERENCE_WORLD_SIZE: 1
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 16

@@ -3,7 +3,7 @@ MODEL:
   FIRST_STAGE: ""
   WEIGHTS: hf://timm/resnet18.tv_in1k
   RESNETS: {DEPTH: 18, RES2_OUT_CHANNELS: 64}
-  FPN: {OUT_CHANNELS: 32, NORM: BN}  # with no norm, these rates make the features explode
+  FPN: {OUT_CHANNELS: 32, NORM: BN}  # with no norm, features explode at these learning rates
 INPUT:
   MIN_SIZE_TRAIN: [176, 192]
   MAX_SIZE_TRAIN_FROM: 0

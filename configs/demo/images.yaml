@@ -27,5 +27,5 @@ SOLVER:
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 30
   MAX_ITER: 400
-  COMPILE: False  # it would take longer than the run
+  COMPILE: False  # compiling would take longer than the run
   CLIP_GRADIENTS: {ENABLED: True, CLIP_TYPE: full_model, CLIP_VALUE: 10.0}

@@ -1,4 +1,4 @@
-# The demo's Faster R-CNN, at the size of its rooms' images, under the demo's VoteNet.
+# The demo's Faster R-CNN, at the size of its indoor images, under the demo's VoteNet.
 _BASE_: [generalizedrcnn.yaml, votenet.yaml]
 MODEL:
   FIRST_STAGE: demo/imvotenet_2d.yaml

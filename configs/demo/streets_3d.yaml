@@ -10,4 +10,4 @@ SOLVER:
   ACCUMULATE: 1
   BASE_LR: 0.001
   MAX_ITER: 600
-  COMPILE: False  # it would take longer than the run
+  COMPILE: False  # compiling would take longer than the run

@@ -1,4 +1,4 @@
-# Few points and a thin network, on generated rooms.
+# Few points and a thin network, on generated indoor scenes.
 MODEL:
   WEIGHTS: ""
   POINTNET:
@@ -20,4 +20,4 @@ SOLVER:
   BASE_LR: 0.001
   LR_SCHEDULER_NAME: Cyclic
   MAX_ITER: 1000
-  COMPILE: False  # it would take longer than the run
+  COMPILE: False  # compiling would take longer than the run

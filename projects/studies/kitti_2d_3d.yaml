@@ -6,7 +6,7 @@ set:
 detectors:
   FCOS:
     config: fcos_dw
-    set: &images  # 40 passes over 3,712 frames, at about their own size
+    set: &images  # 40 epochs of 3,712 frames, at about their own size
       INPUT: {MIN_SIZE_TRAIN: [320, 352, 384, 416], MIN_SIZE_TEST: 384}
       SOLVER: {MAX_ITER: 9280, STEPS: [6200, 8250], WARMUP_ITERS: 500}
   Faster R-CNN: {config: faster_rcnn_dw, set: *images}
