@@ -30,11 +30,11 @@ dependencies:
   - pip
   - pip:
       - hotcoco>=1.3
+      - import-linter
       - laspy
       - lazrs
       - pypcd4
   # For `make test`
-  - import-linter
   - mypy
   - pytest
   - pytest-xdist>=3.6
