@@ -1,7 +1,7 @@
 """PointPillars and SECOND on a CPU against MMDetection3D, on the same real KITTI frames.
 
 Both sides are untrained, have their full three-class recipes, and run in a process of their own.
-MMDetection3D gets its frames ready in memory, while our step also loads, pastes and augments.
+MMDetection3D gets its frames ready in memory, while our step also loads and augments them.
 """
 
 from __future__ import annotations
@@ -48,15 +48,14 @@ def rows(options: Namespace) -> Iterator[Row]:
 
 def save_frames(data: str, file: str) -> None:
     from dw2d3d.data.catalog import load_dataset
-    from dw2d3d.data.formats.kitti import read_scan
-    from dw2d3d.viz.frames import true_objects
+    from dw2d3d.data.io.scans import read_scan
+    from dw2d3d.structures import Sensors
 
     arrays: dict[str, Any] = {}
-    for number, record in enumerate(load_dataset(data, ["lidar"]).records[-BATCH:]):
-        boxes, names = true_objects(record)
-        known = np.isin(names, THEIR_CLASSES)
-        arrays[f"points{number}"], arrays[f"boxes{number}"] = read_scan(record), boxes[known]
-        arrays[f"labels{number}"] = [THEIR_CLASSES.index(name) for name in names[known]]
+    for number, frame in enumerate(load_dataset(data, Sensors.LIDAR).frames[-BATCH:]):
+        truth = frame.labels.of_classes(THEIR_CLASSES)
+        arrays[f"points{number}"], arrays[f"boxes{number}"] = read_scan(frame), truth.boxes
+        arrays[f"labels{number}"] = [THEIR_CLASSES.index(name) for name in truth.names]
     np.savez(file, **arrays)
 
 

@@ -8,6 +8,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import count, repeat
 from typing import Any
 
@@ -20,7 +21,7 @@ from detectron2.utils.events import EventStorage
 from benchmarks.harness import DATA, Row, call_in, race
 from dw2d3d.config import load_config
 from dw2d3d.data.pipelines.images import ImageBatches
-from dw2d3d.engine.set_up import set_up_training
+from dw2d3d.engine.run import set_up_training
 from dw2d3d.engine.trainer import Trainer
 from dw2d3d.modeling.image.dense import head_norm
 from dw2d3d.modeling.image.fcos import DWFCOS
@@ -37,7 +38,7 @@ class Stepper:
     def __init__(self, config: str, data: str, batch: int, *overrides: str) -> None:
         keys = ["DATASETS.TRAIN", data, "DATASETS.TEST", "", "MODEL.DEVICE", "cpu"]
         keys += ["SOLVER.IMS_PER_BATCH", str(batch), "SOLVER.BASE_LR", "1e-6", *overrides]
-        self.trainer = set_up_training(load_config(config, keys), None, ())
+        self.trainer = set_up_training(load_config(config, keys))
         self.positions, self.steps = range(batch), count()
         self.precision = "bf16" if self.trainer.step.bf16 else "float32"
 
@@ -85,6 +86,7 @@ def share_of_dw(step: Stepper) -> float:
 def stock_step(ours: Trainer, positions: range, amp: bool = False) -> Callable[[], None]:
     """Detectron2's own model, optimiser and step, with our weights and batch, already loaded."""
     cfg = ours.cfg.clone()
+    cfg.defrost()
     cfg.SOLVER.CLIP_GRADIENTS.ENABLED = False  # it has no clipping of the whole model
     if cfg.MODEL.META_ARCHITECTURE == "FCOS":  # which it cannot build from YAML
         parts = DWFCOS.from_config(cfg)
@@ -95,7 +97,9 @@ def stock_step(ours: Trainer, positions: range, amp: bool = False) -> Callable[[
         model = build_model(cfg)
     model.load_state_dict(ours.model.state_dict())
     assert isinstance(ours.batches, ImageBatches)
-    batches = repeat(ImageBatches.__getitem__(ours.batches, positions))
+    as_dicts = copy(ours.batches)
+    as_dicts.multiple = 0  # with no padding, a batch is Detectron2's list of dicts
+    batches = repeat(as_dicts[positions])
     kind = AMPTrainer if amp else SimpleTrainer
     trainer = kind(model.train(), batches, build_optimizer(cfg, model))
 

@@ -12,7 +12,7 @@ import torch
 from benchmarks.boxes import detections, objects, predictions
 from dw2d3d import ops
 from dw2d3d.evaluation.kitti import evaluate_kitti
-from dw2d3d.structures import KittiObjects
+from dw2d3d.structures import Frame, KittiObjects, Labels
 from dw2d3d.structures.kitti_levels import CLASSES
 
 Job = Callable[[], object]
@@ -51,13 +51,14 @@ def indoor(frames: int, per_frame: int) -> Job:
     from dw2d3d.evaluation.indoor import evaluate_indoor
     from dw2d3d.evaluation.ranking import DetectionArrays
 
-    records, results = [], []
-    for _ in range(frames):
+    scenes, results = [], []
+    for number in range(frames):
         truth, found, _ = _frame(per_frame)
         labels = torch.randint(len(_INDOOR_CLASSES), (_OBJECTS + per_frame,)).numpy()
-        records.append({"boxes": truth, "names": np.array(_INDOOR_CLASSES)[labels[:_OBJECTS]]})
+        names = np.array(_INDOOR_CLASSES)[labels[:_OBJECTS]]
+        scenes.append(Frame(number, labels=Labels(names, truth)))
         results.append(DetectionArrays(found, torch.rand(per_frame).numpy(), labels[_OBJECTS:]))
-    return partial(evaluate_indoor, records, results, _INDOOR_CLASSES)
+    return partial(evaluate_indoor, scenes, results, _INDOOR_CLASSES)
 
 
 def coco(images: int, per_image: int) -> Job:
@@ -66,11 +67,11 @@ def coco(images: int, per_image: int) -> Job:
     from dw2d3d.evaluation.coco import evaluate_coco
 
     listed, truth, found = _coco_entries(images, per_image)
-    records = [{**image, "image_id": image["id"], "annotations": []} for image in listed]
+    dicts = [{**image, "image_id": image["id"], "annotations": []} for image in listed]
     for entry in truth:
         more = {"category": _COCO_CLASSES[entry["category_id"]], "bbox_mode": BoxMode.XYWH_ABS}
-        records[entry["image_id"]]["annotations"].append(entry | more)
-    return partial(evaluate_coco, records, found, _COCO_CLASSES)
+        dicts[entry["image_id"]]["annotations"].append(entry | more)
+    return partial(evaluate_coco, list(map(Frame.of, dicts)), found, _COCO_CLASSES)
 
 
 def coco_by_pycocotools(images: int, per_image: int) -> Job:

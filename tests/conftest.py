@@ -49,7 +49,7 @@ def own_streets(streets, tmp_path):
 
 @pytest.fixture
 def train_net(streets, rooms, tmp_path):
-    """Runs a few steps of a config's demo form as the command does, and returns OUTPUT_DIR."""
+    """Runs a few steps of a config's demo variant as the command does, and returns OUTPUT_DIR."""
     from dw2d3d.cli import main
 
     def run(config, *arguments, output="run", data=None):

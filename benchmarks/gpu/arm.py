@@ -26,10 +26,10 @@ from benchmarks.gpu.profiles import busy_share, host_waits, profile, slowest_ker
 from benchmarks.steps import stock_step
 from dw2d3d.config import load_config
 from dw2d3d.engine.compiled_step import FORCE, CompiledStep
-from dw2d3d.engine.domains import Images
-from dw2d3d.engine.set_up import set_up_training
+from dw2d3d.engine.hooks import LOG_PERIOD
+from dw2d3d.engine.run import set_up_training
 from dw2d3d.engine.step import EagerStep
-from dw2d3d.engine.trainer import LOG_PERIOD, Trainer
+from dw2d3d.engine.trainer import Trainer
 from dw2d3d.structures.batches import tensors_of
 
 Figures = dict[str, Any]
@@ -85,7 +85,7 @@ def _set_up(arm: Arm, folder: str) -> Trainer:
         os.environ[FORCE] = "1"
         CompiledStep.compiler = staticmethod(partial(torch.compile, backend="eager"))
     cfg = load_config(f"{arm.name}_dw", keys, demo=arm.dry_run)
-    trainer = set_up_training(cfg, None, (), staged=True)
+    trainer = set_up_training(cfg, staged=True)
     for block in trainer.model.modules():
         if isinstance(block, BottleneckBlock):  # with frozen norms, it would overflow untrained
             block.conv3.norm.weight.data.fill_(0.1)
@@ -154,11 +154,11 @@ def _script(
     if arm.dw and not arm.dry_run:
         yield from _steps(LOG_PERIOD - trainer.iter % LOG_PERIOD)
         figures["overflows"], step.fast = step.overflows, None
-        trainer.step = EagerStep(trainer.cfg, trainer.model, step.domain)
+        trainer.step = EagerStep(trainer.cfg, trainer.model)
         yield from _steps(LOG_PERIOD)
         figures["eager"] = yield from _rate(trainer, _SECONDS / 2)
         figures["predict_ms"] = 1000 * _latency(trainer)
-        if isinstance(step.domain, Images):
+        if not step.spec.pipeline.sensors.is_3d:
             figures["stock"] = _stock_rate(trainer)
     pipe.send(figures)
     raise SystemExit
@@ -194,8 +194,8 @@ def _note_shapes(step: CompiledStep) -> set[tuple[torch.Size, ...]]:
 @torch.no_grad()
 def _latency(trainer: Trainer) -> float:
     """The median seconds from one frame on the host to its detections on the host."""
-    domain, model = trainer.step.domain, trainer.model.eval()
-    frame, seconds = domain.test_inputs(domain.load(trainer.cfg.DATASETS.TRAIN[0]).records)[0], []
+    pipeline, model = trainer.step.spec.pipeline(trainer.cfg), trainer.model.eval()
+    frame, seconds = pipeline.test_input(pipeline.load(trainer.cfg.DATASETS.TRAIN[0]).frames[0]), []
     for _ in range(15):
         start = time.perf_counter()
         model([frame])[0]["instances"].to("cpu")

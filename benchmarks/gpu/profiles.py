@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity
 # A result, or a result's shape, that the host reads from the device.
 _READS = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "bincount", "_unique"}
 _READS |= {"_unique2", "unique_dim", "unique_consecutive"}
-# On a GPU each of these is a kernel, whatever its form for the CPU does within.
+# On a GPU each of these is a kernel, whatever its CPU version does within.
 _KERNELS = ("dw2d3d::", "aten::_fused_")
 
 

@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 class Checkpointer(DetectionCheckpointer):
     """Writes versioned checkpoints atomically, with the config and the class names."""
 
-    def __init__(self, model: nn.Module, cfg: CfgNode, **checkpointables: Any) -> None:
-        super().__init__(model, cfg.OUTPUT_DIR, **checkpointables)
+    def __init__(self, model: nn.Module, cfg: CfgNode) -> None:
+        super().__init__(model, cfg.OUTPUT_DIR)
         self.cfg = cfg
 
     def write(self, path: Path, **extras: Any) -> None:
@@ -34,7 +34,6 @@ class Checkpointer(DetectionCheckpointer):
             "config": self.cfg.dump(),
             "classes": list(self.cfg.DATASETS.CLASSES),
             "model": self.model.state_dict(),
-            **{key: part.state_dict() for key, part in self.checkpointables.items()},
             **extras,
         }
         logger.info("Saving %s", path)

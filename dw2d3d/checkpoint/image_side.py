@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -25,8 +24,9 @@ _KEYS = {
 
 
 def image_keys(cfg: CfgNode) -> set[str]:
-    """Empty for the other detectors."""
-    return {key for part in _parts(cfg) for key, _ in flatten(cfg) if re.match(_KEYS[part], key)}
+    """The keys that define a detector's image parts; none if it has no first stage."""
+    parts = spec_of(cfg).image_parts
+    return {key for part in parts for key, _ in flatten(cfg) if re.match(_KEYS[part], key)}
 
 
 def settings_of_weights(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -35,8 +35,9 @@ def settings_of_weights(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, A
     wanted = dict(checkpoint.get("input", {}))
     if saved.get("MODEL.WEIGHTS") and not saved["MODEL.WEIGHTS"].startswith(HUB_PREFIX):
         wanted = {key: saved[key] for key in INPUT_KEYS}  # which that file may have set
-    if _parts(cfg) and any(name.startswith("backbone.") for name in checkpoint.get("model", ())):
-        changed = image_keys(cfg).intersection(saved, changed_keys(cfg, saved))
+    of_images = image_keys(cfg)
+    if of_images and any(name.startswith("backbone.") for name in checkpoint.get("model", ())):
+        changed = of_images.intersection(saved, changed_keys(cfg, saved))
         wanted.update({key: saved[key] for key in changed})
     if "MODEL.MMDET3D_QUIRKS" in saved:
         wanted["MODEL.MMDET3D_QUIRKS"] = saved["MODEL.MMDET3D_QUIRKS"]
@@ -48,8 +49,9 @@ def load_starting_weights(
 ) -> None:
     """Of a Faster R-CNN, a camera detector takes its image parts. Otherwise, whatever fits."""
     origin = saved_config(checkpoint).get("MODEL.META_ARCHITECTURE")
-    from_rcnn = bool(_parts(cfg)) and origin == "GeneralizedRCNN"
-    frozen = "roi_heads" in _parts(cfg)  # with no 2D loss, training could not mend them
+    names = spec_of(cfg).image_parts
+    from_rcnn = bool(names) and origin == "GeneralizedRCNN"
+    frozen = "roi_heads" in names  # with no 2D loss, training could not mend them
     if frozen and origin not in ("GeneralizedRCNN", cfg.MODEL.META_ARCHITECTURE):
         raise UserError(
             f"{cfg.MODEL.META_ARCHITECTURE} needs a Faster R-CNN that dw2d3d trained. Give one as "
@@ -61,12 +63,8 @@ def load_starting_weights(
             f"{source} are {', '.join(checkpoint['classes'])}"
         )
     if from_rcnn or frozen:
-        parts = nn.ModuleDict({name: model.get_submodule(name) for name in _parts(cfg)})
+        parts = nn.ModuleDict({name: model.get_submodule(name) for name in names})
         weights = {k: v for k, v in checkpoint["model"].items() if k.partition(".")[0] in parts}
         Checkpointer(parts, cfg).restore({"model": weights}, source, whole=True)
     if checkpoint and not from_rcnn:
         Checkpointer(model, cfg).restore(checkpoint, source, whole=False)
-
-
-def _parts(cfg: CfgNode) -> Sequence[str]:
-    return spec_of(cfg).image_parts

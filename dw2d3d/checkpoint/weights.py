@@ -59,7 +59,7 @@ def read_weights(source: str, cfg: CfgNode) -> dict[str, Any]:
 
 
 def read_checkpoint(source: str) -> dict[str, Any]:
-    """The same from a path or a URL, with nothing fitted to a config."""
+    """A checkpoint from a path or a URL, with nothing fitted to a config."""
     try:
         path = Path(PathManager.get_local_path(source)).expanduser()
     except OSError as error:
@@ -79,7 +79,7 @@ def read_checkpoint(source: str) -> dict[str, Any]:
 
 
 def is_whole(checkpoint: Path) -> bool:
-    """By its archive's checksums, which `torch.load` does not look at."""
+    """Whether its archive's checksums match, which `torch.load` does not check."""
     try:
         with zipfile.ZipFile(checkpoint) as archive:
             return archive.testzip() is None

@@ -24,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     require_detectron2()
-    from dw2d3d.config import load_config
-    from dw2d3d.config.modules import import_modules
+    from dw2d3d.config import import_modules, load_config
     from dw2d3d.engine.logs import console_log
     from dw2d3d.tools.check_data import check_data, default_recipe
 

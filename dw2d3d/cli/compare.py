@@ -84,8 +84,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _study(args: argparse.Namespace) -> tuple[Study, list[str]]:
-    from dw2d3d.config import load_config
-    from dw2d3d.config.modules import import_modules
+    from dw2d3d.config import import_modules, load_config
     from dw2d3d.study.definition import read_study, study_of_config
 
     overrides = args.overrides

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
     require_detectron2()
     with _collector_paused():
-        from dw2d3d.config.modules import import_modules
+        from dw2d3d.config import import_modules
         from dw2d3d.engine.memory import keep_freed_memory
         from dw2d3d.inference.lone_frames import Parts
         from dw2d3d.inference.predicting import predict_into

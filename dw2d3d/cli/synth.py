@@ -1,4 +1,4 @@
-"""Generate streets in KITTI's layout, or rooms in SUN RGB-D's."""
+"""Generate streets in KITTI's layout, or indoor scenes in SUN RGB-D's."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from dw2d3d.errors import UserError
 
 _LAYOUTS = {"streets": "kitti", "rooms": "sunrgbd"}
 _OPTIONS = [
-    ("--train", "N", 800, "training frames"),
-    ("--val", "N", 200, "validation frames"),
-    ("--seed", "S", 0, "the same seed gives the same frames"),
+    ("--train", int, "N", 800, "training frames (default: 800)"),
+    ("--val", int, "N", 200, "validation frames (default: 200)"),
+    ("--seed", int, "S", 0, "the same seed gives the same frames (default: 0)"),
+    ("--reach", float, "M", None, "the distance of a street's farthest objects (default: 60 m)"),
+    ("--image-width", int, "W", None, "in pixels (default: 1242 for streets, 730 for rooms)"),
 ]
 
 
@@ -20,22 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
     add("--scene", choices=_LAYOUTS, default="streets", help="what to generate (default: streets)")
-    for flag, metavar, default, meaning in _OPTIONS:
-        add(
-            flag, type=int, default=default, metavar=metavar, help=f"{meaning} (default: {default})"
-        )
-    add(
-        "--reach",
-        type=float,
-        metavar="M",
-        help="how far ahead a street's objects may be, in metres (default: 60)",
-    )
-    add(
-        "--image-width",
-        type=int,
-        metavar="W",
-        help="in pixels (default: 1242 for streets, 730 for rooms)",
-    )
+    for flag, kind, metavar, default, meaning in _OPTIONS:
+        add(flag, type=kind, default=default, metavar=metavar, help=meaning)
 
 
 def run(args: Namespace) -> None:

@@ -43,8 +43,7 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2()
     import torch
 
-    from dw2d3d.config import load_config
-    from dw2d3d.config.modules import import_modules
+    from dw2d3d.config import import_modules, load_config
     from dw2d3d.engine.processes import torchrun_group
 
     import_modules(args.imports)
@@ -92,7 +91,7 @@ def _run_on_each_gpu(cfg: CfgNode, args: argparse.Namespace) -> None:
 
 def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     from dw2d3d import engine
-    from dw2d3d.config.modules import import_modules
+    from dw2d3d.config import import_modules
     from dw2d3d.engine.logs import console_log
 
     import_modules(args.imports)  # with several GPUs, this is a new process

@@ -99,7 +99,7 @@ def check_dw(cfg: CfgNode) -> None:
 
 
 def warn_of_unused_gpu(cfg: CfgNode) -> None:
-    """For the start of training."""
+    """Tell a user whose GPU is idle because PyTorch is a CPU build, unless they chose the CPU."""
     is_chosen = "MODEL.DEVICE" in typed_keys(cfg)
     if cfg.MODEL.DEVICE == "cpu" and not is_chosen and (reason := _wrong_build()):
         logger.warning("Training on the CPU, since %s", reason)
@@ -132,7 +132,7 @@ def _check_scan_centre(lidar: CfgNode) -> None:
 
 
 def _numbers(value: Any) -> list[float]:
-    """Those in a value, however nested. An empty list counts as 0."""
+    """The numbers in a value, however nested. An empty list counts as 0."""
     items = list(value.values()) if isinstance(value, Mapping) else value
     if not isinstance(items, (list, tuple)):
         return [items]

@@ -1,8 +1,10 @@
-"""From a YAML file and overrides to a config."""
+"""From a user's YAML file, overrides and modules to a config."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -111,3 +113,24 @@ def _is_recipe(path: Path) -> bool:
     path, root = path.resolve(), SHIPPED.resolve()
     is_project = path.parent == root / "projects" and path.stem.endswith(("_dw", "_dw_small"))
     return is_project or root / "configs" in path.parents or path in DEMOS.values()
+
+
+def import_modules(modules: Iterable[str]) -> None:
+    """Import the modules, or .py files, in which a user registers detectors, formats and so on."""
+    for module in modules:
+        if not module.endswith(".py"):
+            if not all(part.isidentifier() for part in module.split(".")):
+                raise UserError(f"cannot import {module!r}: expected a .py file or a module's name")
+            try:
+                import_module(module)
+            except ModuleNotFoundError as error:
+                raise UserError(f"cannot import {module}: {error}") from None
+            continue
+        path = Path(module).expanduser().resolve()
+        if not path.is_file():
+            raise UserError(f"cannot import {module}: the file is missing")
+        if str(path.parent) not in sys.path:  # so that it can import its neighbours too
+            sys.path.append(str(path.parent))
+        found = getattr(import_module(path.stem), "__file__", None)
+        if not found or Path(found).resolve() != path:
+            raise UserError(f"rename {module}: another module is called {path.stem} already")

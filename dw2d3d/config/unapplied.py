@@ -1,4 +1,4 @@
-"""Stopping a user's own Detectron2 trainer whose model passes over MODEL.DW.ENABLED.
+"""Stopping a user's own Detectron2 trainer whose model ignores MODEL.DW.ENABLED.
 
 Such a trainer may call nothing of ours but `add_dw_config`, so the check waits in PyTorch's hook
 for all optimisers. It looks at the first step under each of Detectron2's event storages.
@@ -29,7 +29,7 @@ def expect_weighting() -> None:
 
 
 def count_as_checked(storage: EventStorage) -> None:
-    """For a trainer that makes its own check."""
+    """Skip the check under this storage, for a trainer that makes its own."""
     _checked.add(storage)
 
 
@@ -54,7 +54,7 @@ def _check(*_: Any) -> None:
 
 
 def _asks_for_dw() -> bool:
-    """By the config of the nearest caller that has one: a program may hold several, or clones."""
+    """Whether DW is on in the nearest caller's config. A program may hold several, or clones."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         values = frame.f_locals
         for held in ([getattr(values.get("self"), "cfg", None)], values.values()):

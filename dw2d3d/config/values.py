@@ -7,6 +7,7 @@ import difflib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from configparser import ConfigParser
 from enum import Enum, auto
 from functools import cache, reduce
 from operator import getitem
@@ -21,8 +22,7 @@ from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import OTHERS
 from dw2d3d.structures.text import parse_json
 
-_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTHS.update({"false": False, "no": False, "off": False, "0": False})
+_TRUTHS = ConfigParser.BOOLEAN_STATES  # true, yes, on and 1, and their opposites
 
 
 class Source(Enum):
@@ -37,12 +37,12 @@ class Source(Enum):
 
 
 def sources_of(cfg: CfgNode) -> dict[str, Source]:
-    """Of the keys that have been set. It is cloned and pickled with the config, but not saved."""
+    """The source of each key that was set. It is cloned and pickled with `cfg`, but not saved."""
     return vars(cfg).setdefault("_sources", {})
 
 
 def typed_keys(cfg: CfgNode) -> set[str]:
-    """The overrides. One for a single class is there both with that class and without."""
+    """The keys given as overrides. For KEY.CLASS, both that and KEY are among them."""
     return {key for key, source in sources_of(cfg).items() if source is Source.OVERRIDE}
 
 
@@ -82,7 +82,7 @@ def get_key(cfg: CfgNode, key: str) -> Any:
 
 
 def set_classes(cfg: CfgNode, classes: Sequence[str]) -> None:
-    """An override for any other class is refused, since it would change nothing."""
+    """Set the classes, and refuse an override for any other, which would change nothing."""
     cfg.DATASETS.CLASSES = tuple(map(str, classes))
     for head in (cfg.MODEL.ROI_HEADS, cfg.MODEL.RETINANET, cfg.MODEL.FCOS):
         head.NUM_CLASSES = len(classes)
@@ -116,8 +116,8 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def default_values() -> dict[str, Any]:
-    """By dotted key."""
-    return _default_values(len(GROUPS))
+    """Each default, by its dotted key."""
+    return _default_values(len(GROUPS))  # cached until another group of keys is registered
 
 
 @cache

@@ -92,7 +92,7 @@ class CompiledStep(EagerStep):
         return self.backward(*self._measure(self.load(batch)))
 
     def note_overflow(self) -> None:
-        """Compiling again takes as long as thousands of steps, so a rare overflow is let pass."""
+        """Compiling again takes as long as thousands of steps, so a rare overflow is tolerated."""
         self.overflows += 1
         self.wants_compiling = bool(self.fast) and self.overflows >= _OVERFLOWS_BEFORE_GROWING
 
@@ -144,7 +144,7 @@ class CompiledStep(EagerStep):
         return self.backward(*self.compiled(map_tensors(self._as_tiles, batch)))
 
     def _fixed_forward(self, batch: Any) -> tuple[Tensor, Report]:
-        """What is compiled."""
+        """The function that is compiled: `forward` at fixed capacities, with an overflow flag."""
         batch = map_tensors(_from_tiles, batch)
         (loss, report), demands = trace(lambda: self.forward(batch), self.capacities)
         overflow = torch.zeros_like(report.values[:1])
@@ -164,7 +164,7 @@ class CompiledStep(EagerStep):
         self.fast, self.failure = None, reason
 
     def _shapes(self, batch: Any) -> list[tuple[int, ...]]:
-        """All that a compiled step is fixed to."""
+        """The sizes that a batch must have for the compiled step to take it."""
         return [x.shape[:2] if self._has_free_size(x) else x.shape for x in tensors_of(batch)]
 
     def _has_free_size(self, tensor: Tensor) -> bool:

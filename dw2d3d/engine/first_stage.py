@@ -27,7 +27,7 @@ _SHARED = re.compile(
 
 
 def needs_first_stage(cfg: CfgNode) -> bool:
-    """Weights take its place, unless only the stage was asked for in this very command."""
+    """Whether to train it. MODEL.WEIGHTS replaces it, unless only the stage is an override."""
     typed = typed_keys(cfg)
     if not cfg.MODEL.FIRST_STAGE or "MODEL.WEIGHTS" in typed:
         return False
@@ -58,7 +58,7 @@ def first_stage_config(cfg: CfgNode) -> CfgNode:
 
 @contextmanager
 def blaming_first_stage(cfg: CfgNode) -> Iterator[None]:
-    """Its errors name keys that an override of the run would not reach."""
+    """Say that an error is the first stage's, whose keys the run's overrides do not reach."""
     try:
         yield
     except UserError as error:

@@ -14,9 +14,8 @@ from dw2d3d.engine import signals
 from dw2d3d.engine.compiled_step import BATCHES_TO_MEASURE, CompiledStep
 from dw2d3d.engine.folder import files
 from dw2d3d.engine.processes import as_on_main, on_main
-from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.step import EagerStep
-from dw2d3d.engine.step_check import as_a_trial
+from dw2d3d.engine.step_check import Snapshot, as_a_trial
 from dw2d3d.ops.custom import twins_only
 
 logger = logging.getLogger(__name__)
@@ -44,7 +43,10 @@ class Compile(HookBase):
 
 
 class LogSaveEvaluate(HookBase):
-    """One hook, since a checkpoint must follow the reading of its losses, and precede its scores.
+    """Logs, saves checkpoints and evaluates.
+
+    These are one hook, since a checkpoint must follow the check of its losses, and precede its
+    scores.
 
     Args:
         writers: the console's, and then the files'.
@@ -54,12 +56,12 @@ class LogSaveEvaluate(HookBase):
         self.writers = writers
 
     def after_step(self) -> None:
-        cfg = self.trainer.cfg
+        trainer, cfg = self.trainer, self.trainer.cfg
         stops, evaluates = signals.waiting(), self._is_due(cfg.TEST.EVAL_PERIOD)
         saves = bool(stops) or evaluates or self._is_due(cfg.SOLVER.CHECKPOINT_PERIOD)
         if not saves and not self._is_due(LOG_PERIOD):
             return
-        self.trainer.read_reports()
+        trainer.read_reports()
         if not evaluates:  # else the line waits for the scores
             _write(self.writers)
         if saves:
@@ -70,13 +72,11 @@ class LogSaveEvaluate(HookBase):
                 self._evaluate(self.writers)
         except (KeyboardInterrupt, SystemExit):
             _write(self.writers[1:])
-            logger.info(
-                "Stopped after step %d. --resume goes on from there.", self.trainer.iter + 1
-            )
+            logger.info("Stopped after step %d. --resume goes on from there.", trainer.iter + 1)
             raise
 
     def repeat_lost_evaluation(self) -> None:
-        """That of the step just resumed from, if the run was stopped during it."""
+        """Evaluate the step just resumed from, if the run was stopped during that evaluation."""
         trainer = self.trainer
         was_due = trainer.start_iter > 0 and self._is_due(trainer.cfg.TEST.EVAL_PERIOD)
         if was_due and (trainer.finished or not on_main((trainer.folder / "results.json").exists)):

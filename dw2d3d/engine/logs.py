@@ -1,19 +1,27 @@
-"""A run's log, on the console and in log.txt."""
+"""A run's logs: the console, log.txt, metrics.json and TensorBoard."""
 
 from __future__ import annotations
 
 import logging
 import sys
+import threading
+import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
 from detectron2.utils import comm
+from detectron2.utils.events import CommonMetricPrinter, EventWriter, JSONWriter, TensorboardXWriter
 from detectron2.utils.file_io import PathManager
 
+from dw2d3d.data.io.atomic import replacing
+from dw2d3d.engine.folder.files import record_log
+from dw2d3d.engine.folder.written import Written
+from dw2d3d.engine.processes import on_main
 from dw2d3d.errors import UserError
+from dw2d3d.structures.text import parse_json
 
 # iopath 0.1.9 would greet its first use with a traceback from its telemetry.
 PathManager.set_logging(False)
@@ -37,6 +45,7 @@ def file_log() -> Iterator[Callable[[Path], None]]:
     memory = MemoryHandler(capacity=1)
 
     def keep_in(folder: Path) -> None:
+        on_main(lambda: record_log(folder))
         file = _LogFile(folder / "log.txt", encoding="utf-8", delay=True)
         file.setFormatter(_FORMAT)
         memory.setTarget(file)
@@ -78,3 +87,50 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
 def _is_news(record: logging.LogRecord) -> bool:
     """False for the traceback that Detectron2's loop logs for an error that explains itself."""
     return not (record.exc_info and isinstance(record.exc_info[1], (UserError, OSError)))
+
+
+@contextmanager
+def metric_writers(folder: Path, first_step: int, steps: int) -> Iterator[list[EventWriter]]:
+    """The console's writer and then the files', from `first_step` on. Other processes get none."""
+    if not comm.is_main_process():
+        yield []
+        return
+    path = folder / "metrics.json"
+    Written(folder).claim(path.name)
+    _keep_lines_before(first_step, path)
+    with (
+        _quiet_write_errors(),
+        closing(JSONWriter(str(path))) as json_writer,
+        closing(_tensorboard(folder, first_step)) as tensorboard,
+    ):
+        yield [CommonMetricPrinter(steps), json_writer, tensorboard]
+
+
+def _tensorboard(folder: Path, first_step: int) -> EventWriter:
+    """TensorBoard names its own file, which is then found by its ending."""
+    ending = f".{uuid.uuid4().hex[:8]}"
+    writer = TensorboardXWriter(str(folder), purge_step=first_step, filename_suffix=ending)
+    writer._writer.flush()  # Detectron2's main branch makes the file only on first use
+    Written(folder).add(path.name for path in folder.glob(f"events.out.*{ending}"))
+    return writer
+
+
+def _keep_lines_before(step: int, path: Path) -> None:
+    """Drop the lines of steps that will be trained again, and any that a kill cut short."""
+    if path.exists():
+        with path.open("rb") as old, replacing(path) as new:
+            for line in old:
+                with suppress(ValueError):
+                    if parse_json(line, path)["iteration"] < step:
+                        new.write(line.rstrip() + b"\n")
+
+
+@contextmanager
+def _quiet_write_errors() -> Iterator[None]:
+    """TensorBoard's thread would print a traceback for the error that its next write raises."""
+    usual = threading.excepthook
+    threading.excepthook = lambda end: isinstance(end.exc_value, OSError) or usual(end)
+    try:
+        yield
+    finally:
+        threading.excepthook = usual

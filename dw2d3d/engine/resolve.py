@@ -41,7 +41,7 @@ class Resolved(NamedTuple):
         return sources_of(self.cfg).get(key, Source.DEFAULT)
 
     def set_by_user(self, key: str) -> bool:
-        """Now, or for the run whose stored config this is."""
+        """Whether the user chose it: now, or in the run whose stored config this is."""
         is_own = self.source_of(key) in (Source.FILE, Source.OVERRIDE)
         return is_own or key in self.cfg.DATASETS.KEEP
 
@@ -110,8 +110,10 @@ def _settle_run(cfg: CfgNode, purpose: Purpose, saved: Mapping[str, Any]) -> Non
     else:
         return
     check_batches(cfg)
-    if cfg.SEED < 0:
-        cfg.SEED = saved["SEED"] if saved else int(comm.shared_random_seed())
+    if cfg.SEED < 0 and saved:
+        set_key(cfg, "SEED", saved["SEED"], Source.SAVED)
+    elif cfg.SEED < 0:
+        cfg.SEED = int(comm.shared_random_seed())
 
 
 def _allow_for_crowds(

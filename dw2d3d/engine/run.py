@@ -6,27 +6,38 @@ import gc
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from torch import nn
 
+from dw2d3d.checkpoint.checkpointer import Checkpointer, read_last
 from dw2d3d.checkpoint.image_side import load_starting_weights
-from dw2d3d.checkpoint.weights import read_weights
+from dw2d3d.checkpoint.saved_config import check_same_model, check_same_run, saved_config
+from dw2d3d.checkpoint.weights import FORMAT_KEY, HUB_PREFIX, read_weights
 from dw2d3d.config.checks import warn_of_unused_gpu
-from dw2d3d.data.dataset import Datasets
+from dw2d3d.config.values import typed_keys
+from dw2d3d.data.dataset import Datasets, frames_of
+from dw2d3d.data.order import seed_for
 from dw2d3d.engine import signals
+from dw2d3d.engine.data_checks import check_overlap, check_readable
 from dw2d3d.engine.first_stage import blaming_first_stage, first_stage_config, needs_first_stage
 from dw2d3d.engine.folder import files
 from dw2d3d.engine.logs import file_log
-from dw2d3d.engine.overlap import check_overlap
+from dw2d3d.engine.memory import keep_freed_memory
 from dw2d3d.engine.processes import on_main
-from dw2d3d.engine.set_up import load_detector, set_up_training
+from dw2d3d.engine.resolve import Purpose, Resolved, resolve
 from dw2d3d.engine.testing import test
 from dw2d3d.engine.trainer import Results, Trainer
+from dw2d3d.engine.weighting_check import check_switched_on
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.build import spec_of
+from dw2d3d.modeling.build import build_detector, spec_of
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +48,8 @@ def train(
     """Train, then return the metrics of each test set.
 
     A run already in OUTPUT_DIR is continued with `resume`, replaced with `overwrite`, and
-    otherwise left alone. The `hooks` are called as Detectron2's trainers call theirs.
+    otherwise left alone. The `hooks` are called as Detectron2's trainers call theirs, but not
+    during a MODEL.FIRST_STAGE.
     """
     folder = Path(cfg.OUTPUT_DIR).expanduser()
     found = files.fingerprint(folder)
@@ -45,8 +57,7 @@ def train(
     staged = not last and needs_first_stage(cfg)
     with file_log() as keep_log_in:
         warn_of_unused_gpu(cfg)
-        trainer = set_up_training(cfg, last, staged=staged)
-        trainer.register_hooks(list(hooks))
+        trainer = set_up_training(cfg, last, staged=staged, hooks=hooks)
         if trainer.finished and (folder / "results.json").exists():
             logger.info("The run has done its %d steps already", trainer.start_iter)
             return evaluate(trainer.cfg, str(last)) if cfg.DATASETS.TEST else {}
@@ -56,7 +67,6 @@ def train(
         with signals.held(), files.explaining_full_disk(folder), ExitStack() as end:
             on_main(lambda: _lock(folder, found, until=end))
             on_main(lambda: _prepare_folder(trainer, overwrite))
-            on_main(lambda: files.record_log(folder))
             keep_log_in(folder)
             if stage:
                 _train_first_stage(stage, trainer, overwrite)
@@ -73,7 +83,6 @@ def evaluate(cfg: CfgNode, checkpoint: str = "") -> Results:
         (cfg, _, _, testing), model = load_detector(cfg, checkpoint)
         on_main(lambda: _remark_on_overlap(cfg, testing))
         folder = on_main(lambda: files.lock_scoring_folder(Path(cfg.OUTPUT_DIR), until=end))
-        on_main(lambda: files.record_log(folder))
         keep_log_in(folder)
         results = test(cfg, model, testing, folder)
         on_main(lambda: files.write_results(folder, results))
@@ -133,3 +142,76 @@ def _remark_on_overlap(cfg: CfgNode, testing: Datasets) -> None:
         training = {str(x): spec_of(cfg).pipeline(cfg).load(str(x)) for x in cfg.DATASETS.TRAIN}
         for remark in check_overlap(training, testing, allowed=True):
             logger.warning("%s", remark)
+
+
+def set_up_training(
+    cfg: CfgNode, last: Path | None = None, *, staged: bool = False, hooks: Sequence[HookBase] = ()
+) -> Trainer:
+    """A trainer at the first step, or just after the checkpoint `last`. Nothing is written.
+
+    If `staged`, its starting weights are yet to be trained.
+    """
+    check_switched_on(cfg)
+    source = "" if staged else str(last or cfg.MODEL.WEIGHTS)
+    purpose = Purpose.RESUME if last else Purpose.TRAIN
+
+    def read() -> dict[str, Any]:
+        if not last:
+            return read_weights(source, cfg) if source else {}
+        if FORMAT_KEY not in (checkpoint := read_last(last, cfg)):
+            raise UserError(f"cannot resume from {source}, which dw2d3d did not write")
+        return checkpoint
+
+    cfg, checkpoint, training, testing = resolve(cfg, purpose, read)
+    saved = saved_config(checkpoint)
+    # A run that has begun may end on the data that it has.
+    same_data = all(saved.get(f"DATASETS.{k}") == list(cfg.DATASETS[k]) for k in ("TRAIN", "TEST"))
+    allowed = cfg.DATASETS.ALLOW_OVERLAP or bool(last and same_data)
+    for remark in on_main(lambda: check_overlap(training, testing, allowed=allowed)):
+        logger.warning("%s", remark)
+    if saved and checkpoint["classes"] != list(cfg.DATASETS.CLASSES):
+        logger.warning("%s was trained on other classes, or in another order", source)
+    on_main(lambda: check_readable(testing))
+
+    model = _build(cfg)
+    if last:
+        Checkpointer(model, cfg).restore(checkpoint, source, whole=True)
+    elif not staged:
+        load_starting_weights(model, cfg, checkpoint, source)
+    score = partial(test, cfg, model, testing, Path(cfg.OUTPUT_DIR))
+    trainer = Trainer(cfg, model, frames_of(training), score)
+    trainer.register_hooks(list(hooks))  # before their state is loaded
+    if last:
+        check_same_run(cfg, saved, source)
+        trainer.load_state_dict(checkpoint["trainer"])
+    return trainer
+
+
+def load_detector(cfg: CfgNode, source: str = "") -> tuple[Resolved, nn.Module]:
+    """The trained model in the file `source`; by default, of MODEL.WEIGHTS or OUTPUT_DIR."""
+    last = files.last_checkpoint(Path(cfg.OUTPUT_DIR).expanduser())
+    read = cache(lambda x: read_last(Path(x), cfg) if x == str(last) else read_weights(x, cfg))
+    if not source and not cfg.MODEL.WEIGHTS.startswith(HUB_PREFIX):
+        source = cfg.MODEL.WEIGHTS
+        if last and source and "MODEL.WEIGHTS" not in typed_keys(cfg):
+            # A config file's weights may be just what the run started from.
+            source = "" if source == saved_config(read(str(last))).get("MODEL.WEIGHTS") else source
+    if not source and not last:
+        raise UserError(f"{cfg.OUTPUT_DIR} has no checkpoint: give one as MODEL.WEIGHTS")
+    source = source or str(last)
+    resolved = resolve(cfg, Purpose.TEST, partial(read, source))
+    model = _build(resolved.cfg)
+    Checkpointer(model, resolved.cfg).restore(resolved.checkpoint, source, whole=True)
+    check_same_model(resolved.cfg, saved_config(resolved.checkpoint), source)
+    return resolved, model.eval()
+
+
+def _build(cfg: CfgNode) -> nn.Module:
+    device = torch.device(cfg.MODEL.DEVICE)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    if device.type == "cpu":
+        keep_freed_memory()
+    torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
+    seed_all_rng(seed_for(max(cfg.SEED, 0), "weights"))  # the same on every process
+    return build_detector(cfg)

@@ -42,15 +42,15 @@ def scale_as_saved(cfg: CfgNode, saved: Mapping[str, Any]) -> None:
 
 
 def _scale_to_batch(cfg: CfgNode, batch: int, processes: int) -> None:
-    """The rate and schedule follow by Detectron2's rule, but AdamW's rate by the root."""
+    """The learning rate and schedule scale linearly, but AdamW's learning rate by the root."""
     solver = cfg.SOLVER
-    growth, rate = batch / solver.IMS_PER_BATCH, solver.BASE_LR
+    growth, base_lr = batch / solver.IMS_PER_BATCH, solver.BASE_LR
     solver.REFERENCE_WORLD_SIZE = solver.IMS_PER_BATCH  # as if each frame had a GPU
     scaled = DefaultTrainer.auto_scale_workers(cfg, batch)
     solver.update(scaled.SOLVER, REFERENCE_WORLD_SIZE=processes)
     cfg.TEST.EVAL_PERIOD = scaled.TEST.EVAL_PERIOD
     if growth != 1 and solver.OPTIMIZER == "AdamW":
-        solver.BASE_LR = rate * math.sqrt(growth)
+        solver.BASE_LR = base_lr * math.sqrt(growth)
         logger.info("With AdamW, SOLVER.BASE_LR becomes %g instead", solver.BASE_LR)
     for key in ("MAX_ITER", "CHECKPOINT_PERIOD"):  # which may have been rounded to 0
         solver[key] = max(solver[key], 1)

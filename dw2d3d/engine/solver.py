@@ -13,6 +13,7 @@ from detectron2.utils import comm
 from torch import Tensor, distributed, nn
 
 _CYCLE_RISE, _CYCLE_PEAK, _CYCLE_END, _CYCLE_BETA_DIP = 0.4, 10.0, 1e-4, 0.1
+_Group = dict[str, Any]  # one of an optimiser's parameter groups
 
 
 class Solver:
@@ -29,11 +30,9 @@ class Solver:
             weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
         )
         if solver.BACKBONE_LR_FACTOR != 1 and hasattr(model, "backbone"):
-            groups = _with_own_rate(
-                groups, model.get_submodule("backbone"), solver.BACKBONE_LR_FACTOR
-            )
+            groups = _with_resnet_lr(groups, model.backbone, solver.BACKBONE_LR_FACTOR)
         self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self.base_rates = [group["lr"] for group in groups]
+        self.base_lrs = [group["lr"] for group in groups]
         self.gradients = _share_gradient_buffer(self.parameters)
         self.optimizer: Any
         if solver.OPTIMIZER == "AdamW":
@@ -56,8 +55,8 @@ class Solver:
 
         If that or the loss is not finite, on any process, the weights stay as they are.
         """
-        for group, base in zip(self.optimizer.param_groups, self.base_rates):
-            group["lr"] = base * rate_factor(self.settings, step)
+        for group, base in zip(self.optimizer.param_groups, self.base_lrs):
+            group["lr"] = base * lr_factor(self.settings, step)
             if "betas" in group:
                 group["betas"] = (first_beta(self.settings, step), self.settings.BETAS[1])
         self.gradients[0] += 0 * loss  # NaN if the loss is not finite, which the sum then spreads
@@ -90,14 +89,14 @@ class Solver:
         return [*self.parameters, *(tensor for state in states for tensor in state.values())]
 
     def state_dict(self) -> dict[int, Any]:
-        """The moments alone. Rates follow from the config and the step."""
+        """The optimiser's moments. Learning rates follow from the config and the step."""
         return self.optimizer.state_dict()["state"]
 
     def load_state_dict(self, state: dict[int, Any]) -> None:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
 
-def rate_factor(solver: CfgNode, step: int) -> float:
+def lr_factor(solver: CfgNode, step: int) -> float:
     """The learning rate at a step, as a multiple of BASE_LR."""
     progress = step / solver.MAX_ITER
     if solver.LR_SCHEDULER_NAME == "Cyclic":
@@ -113,7 +112,7 @@ def rate_factor(solver: CfgNode, step: int) -> float:
 
 
 def first_beta(solver: CfgNode, step: int) -> float:
-    """AdamW's β₁, which dips while a cyclic rate peaks."""
+    """AdamW's β₁, which dips while a cyclic learning rate peaks."""
     beta = solver.BETAS[0]
     if solver.LR_SCHEDULER_NAME != "Cyclic":
         return beta
@@ -130,10 +129,8 @@ def _ease(start: float, end: float, progress: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _with_own_rate(
-    groups: list[dict[str, Any]], backbone: nn.Module, factor: float
-) -> list[dict[str, Any]]:
-    """The groups, with the backbone's ResNet split off at `factor` times their rate."""
+def _with_resnet_lr(groups: list[_Group], backbone: Any, factor: float) -> list[_Group]:
+    """The groups, with the backbone's ResNet split off at `factor` times their learning rate."""
     resnet = set(getattr(backbone, "bottom_up", backbone).parameters())
     return [
         {**group, "params": members, "lr": group["lr"] * (factor if is_resnet else 1)}

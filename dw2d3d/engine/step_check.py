@@ -3,19 +3,19 @@
 Rounding makes the two differ, in bf16 by tens of percent in some layers' gradients. So the eager
 step runs again with its weights disturbed by as much as rounding would, and that difference is the
 yardstick. A small fault in a kernel could hide within it, so each call of one is also compared with
-its twin.
+its twin, the same operator in plain PyTorch.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from dw2d3d.engine.snapshot import Snapshot
 from dw2d3d.engine.step import Report
 from dw2d3d.ops.custom import KERNEL_ERROR, checking_kernels, twins_only
 
@@ -106,3 +106,21 @@ def as_a_trial(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         before.restore()
+
+
+class Snapshot:
+    """A copy of tensors on their own device. Saving and restoring never wait for the device."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        by_kind = defaultdict(list)  # a list of one kind is copied by one kernel
+        for tensor in tensors:
+            by_kind[tensor.dtype, tensor.device].append(tensor.detach())
+        self._pairs = [(live, [each.clone() for each in live]) for live in by_kind.values()]
+
+    def save(self) -> None:
+        for live, saved in self._pairs:
+            torch._foreach_copy_(saved, live)
+
+    def restore(self) -> None:
+        for live, saved in self._pairs:
+            torch._foreach_copy_(live, saved)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.data import MapDataset
 from detectron2.data.samplers import InferenceSampler
 from detectron2.evaluation import inference_context, inference_on_dataset
 from detectron2.utils import comm
@@ -17,14 +18,12 @@ from torch import nn
 from torch.utils.data import BatchSampler
 
 from dw2d3d.data.dataset import Datasets
-from dw2d3d.data.pipelines import Pipeline
 from dw2d3d.data.pipelines.loading import Loader
 from dw2d3d.engine import signals
 from dw2d3d.engine.folder import files
 from dw2d3d.engine.processes import on_main
 from dw2d3d.engine.trainer import Results
 from dw2d3d.modeling.build import spec_of
-from dw2d3d.structures import Frame
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +34,10 @@ def test(cfg: CfgNode, model: nn.Module, datasets: Datasets, folder: Path) -> Re
     spec, results = spec_of(cfg), {}
     pipeline = spec.pipeline(cfg)
     for number, (name, dataset) in enumerate(datasets.items()):
-        inputs = _TestBatches(pipeline, dataset.frames)
-        share = InferenceSampler(len(dataset.frames))
-        keys = list(BatchSampler(share, pipeline.test_batch_size, drop_last=False))
-        loader = _Stoppable(inputs, keys, cfg.DATALOADER.NUM_WORKERS)
+        share = [dataset.frames[index] for index in InferenceSampler(len(dataset.frames))]
+        batches = list(BatchSampler(share, pipeline.test_batch_size, drop_last=False))
+        inputs = MapDataset(batches, lambda frames: list(map(pipeline.test_input, frames)))
+        loader = _Stoppable(inputs, range(len(batches)), cfg.DATALOADER.NUM_WORKERS)
         detections = files.detections_draft(folder)
         if len(datasets) > 1:
             detections /= f"{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[-60:]}"
@@ -60,11 +59,3 @@ class _Stoppable(Loader):
             yield batch
             if number < common:
                 signals.obey(signals.waiting())
-
-
-class _TestBatches:
-    def __init__(self, pipeline: Pipeline, frames: list[Frame]) -> None:
-        self.pipeline, self.frames = pipeline, frames
-
-    def __getitem__(self, indices: list[int]) -> list[Any]:
-        return [self.pipeline.test_input(self.frames[index]) for index in indices]

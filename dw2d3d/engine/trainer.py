@@ -25,10 +25,10 @@ from dw2d3d.data.order import seed_for
 from dw2d3d.data.pipelines.loading import Loader
 from dw2d3d.engine.compiled_step import OVERFLOW, CompiledStep, build_step
 from dw2d3d.engine.hooks import Compile, LogSaveEvaluate
-from dw2d3d.engine.metrics_log import metric_writers
-from dw2d3d.engine.snapshot import Snapshot
-from dw2d3d.engine.solver import Solver, rate_factor
+from dw2d3d.engine.logs import metric_writers
+from dw2d3d.engine.solver import Solver, lr_factor
 from dw2d3d.engine.step import Report
+from dw2d3d.engine.step_check import Snapshot
 from dw2d3d.engine.weighting_check import WeightingCheck
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import spec_of
@@ -79,8 +79,11 @@ class Trainer(TrainerBase):
             self.register_hooks([Compile(), periodic := LogSaveEvaluate(writers)])
             periodic.repeat_lost_evaluation()
             if not self.finished:
-                shares, workers = _shares(cfg.SOLVER, self.start_iter), cfg.DATALOADER.NUM_WORKERS
-                self.loader = iter(Loader(self.batches, shares, workers, self.pins))
+                keys, workers = (
+                    _micro_batches(cfg.SOLVER, self.start_iter),
+                    cfg.DATALOADER.NUM_WORKERS,
+                )
+                self.loader = iter(Loader(self.batches, keys, workers, self.pins))
                 precision = "bf16 mixed precision" if self.step.bf16 else "float32"
                 logger.info("Training in %s", precision)
                 self.last_read = time.perf_counter()
@@ -103,12 +106,12 @@ class Trainer(TrainerBase):
         for weighting in self.weightings:
             weighting.progress.fill_(step / self.max_iter)
         reports = []
-        for part in range(self.cfg.SOLVER.ACCUMULATE):
+        for micro_batch in range(self.cfg.SOLVER.ACCUMULATE):
             start = time.perf_counter()
             batch = load()
             waited = {"data_time": time.perf_counter() - start}
             # Dropout and the sampling of anchors and RoIs draw from PyTorch's generator.
-            torch.manual_seed(seed_for(self.cfg.SEED, "step", step, part, comm.get_rank()))
+            torch.manual_seed(seed_for(self.cfg.SEED, "step", step, micro_batch, comm.get_rank()))
             try:
                 report = run(batch)
             except FloatingPointError as error:  # Detectron2's RPN checks its own proposals
@@ -131,7 +134,7 @@ class Trainer(TrainerBase):
         return steps
 
     def _repeat_eagerly(self, steps: list[int]) -> None:
-        """All processes do so together, whichever of them overflowed."""
+        """Undo these steps and run them again, on all processes, whichever of them overflowed."""
         assert isinstance(self.step, CompiledStep) and self.snapshot
         logger.info(
             "A batch overflowed the compiled step's capacities: repeating steps %d to %d eagerly",
@@ -139,7 +142,7 @@ class Trainer(TrainerBase):
             steps[-1],
         )
         self.snapshot.restore()
-        batches = (self.batches[share] for share in _shares(self.cfg.SOLVER, steps[0]))
+        batches = (self.batches[key] for key in _micro_batches(self.cfg.SOLVER, steps[0]))
         for step in steps:
             self._update(step, self.step.measuring, partial(next, batches))
         self.step.note_overflow()
@@ -167,11 +170,11 @@ class Trainer(TrainerBase):
         # Writers show a median of the recent steps, which would hide a rare drop.
         mean_drops = {name: total / len(steps) for name, total in drops.items()}
         self.storage.put_scalars(**mean_drops, smoothing_hint=False)
-        rate = solver.BASE_LR * rate_factor(solver, self.iter)
-        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+        lr = solver.BASE_LR * lr_factor(solver, self.iter)
+        self.storage.put_scalar("lr", lr, smoothing_hint=False)
 
     def state_dict(self) -> dict[str, Any]:
-        """All processes must ask for it. It is whole on the main one."""
+        """All processes must call this together, but only the main one gets the whole state."""
         own = {} if comm.is_main_process() else self.own_buffers()
         return {
             **super().state_dict(),
@@ -208,7 +211,7 @@ def _check_finite(step: int, columns: dict[str, list[float]]) -> None:
         raise UserError(f"step {step}: {', '.join(terms) or 'a gradient'} is not finite. {_ADVICE}")
 
 
-def _shares(solver: CfgNode, first_step: int) -> Iterator[range]:
+def _micro_batches(solver: CfgNode, first_step: int) -> Iterator[range]:
     """This process's share of the run's samples, as a range of positions for each micro-batch."""
     batch, processes = solver.IMS_PER_BATCH, comm.get_world_size()
     size = batch // (solver.ACCUMULATE * processes)

@@ -38,7 +38,7 @@ class WeightingCheck:
         ]
 
     def finish(self) -> None:
-        """All processes call it before anything is logged or saved. One may have had no objects."""
+        """Raise if no process saw that gradient. All call it before anything is logged or saved."""
         if self.open and all(comm.all_gather(self.pending)):
             raise UserError(
                 f"MODEL.DW asks for the weighting {self.name!r}, but it never reached the loss of "

@@ -37,10 +37,9 @@ def test_asking_for_the_gpu_names_the_build(machine):
 
 def test_one_line_warns_unless_the_cpu_was_asked_for(machine, caplog):
     machine()
-    cfg = load_config("fcos_dw")
-    warn_of_unused_gpu(cfg, typed=["MODEL.DEVICE"])
+    warn_of_unused_gpu(load_config("fcos_dw", ["MODEL.DEVICE", "cpu"]))
     assert not caplog.messages
-    warn_of_unused_gpu(cfg, typed=["SEED"])
+    warn_of_unused_gpu(load_config("fcos_dw", ["SEED", "1"]))
     (line,) = caplog.text.splitlines()
     assert "Training on the CPU" in line and "is a CPU build" in line
 
@@ -57,7 +56,7 @@ def test_one_line_warns_unless_the_cpu_was_asked_for(machine, caplog):
 )
 def test_the_build_is_not_blamed_otherwise(machine, caplog, settings):
     machine(**settings)
-    warn_of_unused_gpu(load_config("fcos_dw"), typed=[])
+    warn_of_unused_gpu(load_config("fcos_dw"))
     assert not caplog.messages
     with pytest.raises(UserError, match="finds no GPU"):
         load_config("fcos_dw", ["MODEL.DEVICE", "cuda"])
@@ -70,7 +69,7 @@ def test_a_driver_that_hangs_does_not_stop_training(machine, monkeypatch, caplog
     machine()
     cfg = load_config("fcos_dw")
     monkeypatch.setattr(subprocess, "run", hang)
-    warn_of_unused_gpu(cfg, typed=[])
+    warn_of_unused_gpu(cfg)
     assert not caplog.messages
 
 

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def quick_words(streets, rooms, tmp_path):
-    """The arguments for six steps of a config's demo form."""
+    """The arguments for six steps of a config's demo variant."""
 
     def words(config, *arguments, output="run", data=None):
         name = f"sunrgbd:{data or rooms}" if "votenet" in config else f"kitti:{data or streets}"

@@ -36,7 +36,7 @@ def test_each_detector_trains_scores_resumes_and_predicts(
     assert scores(run).keys() & HEADLINES
 
     predictor = Predictor(run, score=0)
-    folder = streets / "training" / ("velodyne" if predictor.sensors else "image_2")
+    folder = streets / "training" / ("velodyne" if predictor.sensors.has_points else "image_2")
     found = predictor(min((rooms / "depth" if "votenet" in name else folder).iterdir()))
     assert len(found.boxes) == len(found.scores) > 0
 

@@ -16,9 +16,11 @@ from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.data.dataset import Dataset
-from dw2d3d.engine.crowds import allow_for_crowds
-from dw2d3d.engine.set_up import load_detector
+from dw2d3d.engine.resolve import Purpose, resolve
+from dw2d3d.engine.run import load_detector
 from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.spec import spec_of_class
+from dw2d3d.structures import Frame, Labels
 from tests.engine.mmdet3d_twins import (
     CONFIGS,
     IMAGE,
@@ -53,13 +55,15 @@ def saved(weights, config, classes=THEIRS):
 
 
 def load(config, *overrides):
-    cfg = load_config(config, [*CPU, *map(str, overrides)])
-    return cfg, load_detector(cfg, typed=overrides[::2])
+    cfg = load_config(config, [*CPU, "DATASETS.TEST", "", *map(str, overrides)])
+    resolved, model = load_detector(cfg)
+    return resolved.cfg, model
 
 
 def assert_same_outputs(model, twin, order, tolerance=1e-3):
     """`order` is the twin's number for each of the model's classes."""
-    scenes = model.as_scenes([{"points": POINTS, "image": IMAGE, "projection": PROJECTION}])
+    inputs = [{"points": POINTS, "image": IMAGE, "projection": PROJECTION}]
+    scenes = spec_of_class(type(model)).pipeline.collate(inputs, torch.device("cpu"))
     expected = twin.outputs[:, order][..., [*order, *range(-9, 0)]]
     assert expected.std(0).min() > 10 * tolerance  # the input shows in every output
     with torch.no_grad():
@@ -145,10 +149,11 @@ def test_the_printed_commands_score_and_fine_tune(
 
 
 def test_a_crowd_raises_an_imported_models_limit_unless_the_user_set_it(convert, caplog):
-    crowd = Dataset([{"names": np.array(["Car"] * 90), "boxes": np.ones((90, 7))}], ["Car"], {})
+    labels = Labels(np.array(["Car"] * 90), np.ones((90, 7)))
+    crowd = Dataset.of([Frame("crowd", points=POINTS.numpy(), labels=labels)])
     for own, limit in (([], 180), (["TEST.DETECTIONS_PER_IMAGE", 7], 7)):
         cfg = load_config(convert(saved(Twin("pointpillars"), "pointpillars"), "--overwrite", *own))
-        allow_for_crowds(cfg, [crowd])
+        cfg = resolve(cfg, Purpose.TEST, load=lambda *_: crowd).cfg
         assert limit == cfg.TEST.DETECTIONS_PER_IMAGE and "MODEL.POINT_RANGE" in cfg.DATASETS.KEEP
     assert "is 7, but a frame has 90 objects" in caplog.text
 

@@ -61,7 +61,7 @@ def detections(folder):
     return {path.name: path.read_text() for path in (folder / "inference").iterdir()}
 
 
-def test_two_processes_train_as_two_accumulated_passes_do(pair, train_net, tmp_path):
+def test_two_processes_train_as_two_accumulated_micro_batches_do(pair, train_net, tmp_path):
     one = train_net("pointpillars_dw", "SOLVER.ACCUMULATE", 2, "SEED", 0, *FLOAT32, output="one")
     pair("pointpillars_dw", "SOLVER.MAX_ITER", 2, *FLOAT32)
     for key in ("total_loss", "grad_norm", "num_pos_anchors", "Car/hard/objects"):

@@ -7,7 +7,8 @@ from detectron2.solver import build_lr_scheduler, build_optimizer
 from torch import nn
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.solver import Solver, rate_factor, scale_as_saved, scale_to_processes
+from dw2d3d.engine.scaling import scale_as_saved, scale_to_processes
+from dw2d3d.engine.solver import Solver, lr_factor
 from dw2d3d.modeling.build import build_detector
 
 
@@ -84,12 +85,12 @@ def test_a_step_that_is_not_finite_changes_nothing(config, broken):
     assert not model[0].weight.equal(before["0.weight"])
 
 
-def test_a_cosine_run_no_longer_than_its_warm_up_still_gets_a_rate():
+def test_a_cosine_run_no_longer_than_its_warm_up_still_gets_a_learning_rate():
     solver = load_config("fcos_dw_small", ["SOLVER.MAX_ITER", "100"]).SOLVER
-    assert max(rate_factor(solver, step) for step in range(100)) > 0.2
+    assert max(lr_factor(solver, step) for step in range(100)) > 0.2
 
 
-def test_only_the_resnet_takes_the_backbones_rate():
+def test_only_the_resnet_takes_the_backbones_learning_rate():
     cfg = load_config("imvoxelnet", ["SOLVER.BACKBONE_LR_FACTOR", "0.1"], demo=True)
     model = build_detector(cfg)
     groups = Solver(cfg, model).optimizer.param_groups
@@ -100,7 +101,7 @@ def test_only_the_resnet_takes_the_backbones_rate():
 
 
 @pytest.mark.parametrize(
-    ("config", "gpus", "batch", "rate", "steps"),  # as MMDetection3D trains them
+    ("config", "gpus", "batch", "lr", "steps"),  # as MMDetection3D trains them
     [
         ("second", 6, 48, 0.0018, 6187),
         ("second", 8, 48, 0.0018, 6187),
@@ -115,10 +116,10 @@ def test_only_the_resnet_takes_the_backbones_rate():
         ("imvoxelnet", 8, 32, 0.0001, 4176),
     ],
 )
-def test_scaling_to_the_references_batch_gives_its_recipe(config, gpus, batch, rate, steps):
+def test_scaling_to_the_references_batch_gives_its_recipe(config, gpus, batch, lr, steps):
     solver = scale_to_processes(load_config(config), gpus).SOLVER
     assert (batch, steps) == (solver.IMS_PER_BATCH, solver.MAX_ITER)
-    assert pytest.approx(rate, rel=2e-3) == solver.BASE_LR
+    assert pytest.approx(lr, rel=2e-3) == solver.BASE_LR
 
 
 @pytest.mark.parametrize(("gpus", "batch"), [(1, 8), (2, 16), (7, 42), (64, 64)])
@@ -132,5 +133,5 @@ def test_a_batch_stays_one_that_the_gpus_can_share(gpus, batch):
 )
 def test_a_resumed_run_keeps_its_batch_and_schedule(config, gpus, batch, steps):
     cfg = load_config(config)
-    scale_as_saved(cfg, {"SOLVER.REFERENCE_WORLD_SIZE": gpus, "SOLVER.IMS_PER_BATCH": batch}, ())
+    scale_as_saved(cfg, {"SOLVER.REFERENCE_WORLD_SIZE": gpus, "SOLVER.IMS_PER_BATCH": batch})
     assert (batch, steps) == (cfg.SOLVER.IMS_PER_BATCH, cfg.SOLVER.MAX_ITER)

@@ -55,7 +55,7 @@ def test_a_run_writes_its_files_and_can_be_scored_again(train_net, config):
     assert detections[0] == detections[1] and len("".join(detections[0].values())) > 100
 
 
-def test_accumulated_passes_add_up_to_the_whole_batch(train_net):
+def test_accumulated_micro_batches_add_up_to_the_whole_batch(train_net):
     # With every anchor sampled, an RPN's loss is a plain mean over images.
     settings = ["MODEL.META_ARCHITECTURE", "ProposalNetwork", "MODEL.RESNETS.NORM", "FrozenBN"]
     settings += ["MODEL.RPN.BATCH_SIZE_PER_IMAGE", 100_000, "SOLVER.AMP.ENABLED", False]
@@ -107,7 +107,7 @@ def test_objects_with_no_point_or_one_train(train_net, own_streets, config, poin
 
 
 @pytest.mark.parametrize("config", INDOOR)
-def test_rooms_with_no_box_or_few_points_train(train_net, rooms, tmp_path, config):
+def test_indoor_scenes_with_no_box_or_few_points_train(train_net, rooms, tmp_path, config):
     own = Path(shutil.copytree(rooms, tmp_path / "rooms"))
     for number in (1, 2, 3):
         (own / f"label/00000{number}.txt").write_text("")
@@ -222,8 +222,8 @@ def test_a_few_frames_are_learnt(train_net, streets, config, metric, least):
         ("mvxnet_dw", "INPUT.LIDAR.PASTE_COUNT.Car 5", "image would not show"),
         ("imvoxelnet_dw", "INPUT.LIDAR.OBJECT_MAX_TURN 1", "image would not show"),
         ("votenet_dw", "MODEL.POINTNET.POINTS 100", "must not grow"),
-        ("votenet_dw", "DATASETS.TRAIN kitti_train", "needs data in SUN RGB-D's layout"),
-        ("second_dw", "DATASETS.TRAIN sunrgbd_train", "needs data in KITTI's layout"),
+        ("votenet_dw", "DATASETS.TRAIN kitti_train", "this detector needs indoor depth scans"),
+        ("second_dw", "DATASETS.TRAIN sunrgbd_train", "this detector needs LiDAR scans"),
         ("fcos_dw", "DATASETS.CLASSES Cars", "training data has no Cars"),
         ("fcos_dw", "MODEL.RESNETS.NORM bn", "valid model: KeyError"),
         ("fcos_dw", "SOLVER.ACCUMULATE 3", "must be a multiple"),

@@ -11,7 +11,7 @@ from dw2d3d import Predictor
 from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.checkpoint.weights import read_weights
 from dw2d3d.config import load_config
-from dw2d3d.engine.set_up import load_detector
+from dw2d3d.engine.run import load_detector
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
 
@@ -101,7 +101,8 @@ def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, name):
         path.write_bytes(pickle.dumps({"model": arrays, "__author__": "Detectron2 Model Zoo"}))
 
     cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(path)])
-    ours, image = load_detector(cfg), [{"image": torch.rand(3, 64, 64) * 255}]
+    (cfg, *_), ours = load_detector(cfg)
+    image = [{"image": torch.rand(3, 64, 64) * 255}]
     assert cfg.INPUT.FORMAT == "BGR"
     with torch.no_grad():
         features = (
@@ -112,7 +113,7 @@ def test_a_zoo_detector_gets_the_input_that_it_was_trained_on(tmp_path, name):
     # A run that started from those weights is scored with the recipe's config alone.
     Checkpointer(ours, cfg).write(tmp_path / "tuned.pth")
     cfg = load_config("retinanet", [*slim.split(), "MODEL.WEIGHTS", str(tmp_path / "tuned.pth")])
-    assert load_detector(cfg).pixel_std.tolist() == theirs.pixel_std.tolist()
+    assert load_detector(cfg)[1].pixel_std.tolist() == theirs.pixel_std.tolist()
 
 
 @pytest.mark.parametrize("scale", ["bn_s", "bn_gamma"])
@@ -158,7 +159,7 @@ def test_a_file_that_is_of_no_use_is_refused(tmp_path, content, message):
 def test_a_failed_save_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):
     cfg = load_config("fcos", ["OUTPUT_DIR", str(tmp_path)])
     saver = Checkpointer(torch.nn.Linear(2, 2), cfg)
-    saver.save("model_final")
+    saver.write(tmp_path / "model_final.pth")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
 
     def fill_the_disk(_, file):
@@ -167,5 +168,5 @@ def test_a_failed_save_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):
 
     monkeypatch.setattr(torch, "save", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
-        saver.save("model_final")
+        saver.write(tmp_path / "model_final.pth")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

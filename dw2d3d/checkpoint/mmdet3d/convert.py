@@ -13,10 +13,9 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from dw2d3d.checkpoint.checkpointer import Checkpointer
-from dw2d3d.checkpoint.mmdet3d.config_text import Settings, read_settings
 from dw2d3d.checkpoint.mmdet3d.layers import MARKS, fill
 from dw2d3d.checkpoint.mmdet3d.limits import unfollowed
-from dw2d3d.checkpoint.mmdet3d.settings import take_over
+from dw2d3d.checkpoint.mmdet3d.settings import Settings, read_settings, take_over
 from dw2d3d.checkpoint.mmdet3d.torch_file import read_torch_file
 from dw2d3d.config import load_config
 from dw2d3d.config.checks import check_config
@@ -124,7 +123,7 @@ def _named_classes(meta: Mapping[str, Any], settings: Settings) -> list[str]:
 
 def _zoo_classes(weights: Mapping[str, Tensor]) -> list[str]:
     scores = weights.get("bbox_head.conv_cls.bias")
-    one_class = scores is not None and scores.numel() == 2  # a score at each of two headings
+    one_class = scores is not None and scores.numel() == 2  # a score at each of two yaws
     return ["Car"] if one_class else ["Pedestrian", "Cyclist", "Car"]
 
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from dw2d3d.checkpoint.mmdet3d.config_text import Settings
-from dw2d3d.checkpoint.mmdet3d.settings import ALIGNED, DEFAULTS
+from dw2d3d.checkpoint.mmdet3d.settings import ALIGNED, DEFAULTS, Settings
 from dw2d3d.modeling.backbones.voxel_points import sparse_shape
 from dw2d3d.modeling.detectors.base import BevDetector
 from dw2d3d.modeling.heads.anchors import YAWS
@@ -49,7 +48,7 @@ def unfollowed(settings: Settings, cfg: CfgNode, model: BevDetector) -> list[str
         faults.append(f"{_CROP} is {settings[_CROP]}, but must cover {cfg.MODEL.POINT_RANGE}")
     lengths, widths, _ = model.head.anchors.sizes.T
     if (lengths <= widths).all() and (lengths < widths).any():
-        faults.append(f"{_ANCHORS}.sizes are (w, l, h), as before 1.0, whose headings also differ")
+        faults.append(f"{_ANCHORS}.sizes are (w, l, h), as before 1.0, whose yaws also differ")
     return faults
 
 

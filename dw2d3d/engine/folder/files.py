@@ -1,4 +1,4 @@
-"""A run's output folder."""
+"""Locking a run's output folder, and writing and removing its files."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dw2d3d.data.io.atomic import draft_of, write_text
-from dw2d3d.engine.folder.unrecorded import CONFIG_HEADER, has_our_config
-from dw2d3d.engine.folder.written import RECORD, Written
+from dw2d3d.engine.folder.written import CONFIG_HEADER, RECORD, Written, has_our_config
 from dw2d3d.errors import UserError
 
 LATEST = "model_latest"
@@ -87,8 +86,8 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise OSError(
-            f"cannot write in {folder}: {error.strerror}. Earlier checkpoints are kept: make room, "
-            "and go on with --resume."
+            f"cannot write in {folder}: {error.strerror}. Earlier checkpoints are kept: free some "
+            "space, and go on with --resume."
         ) from None
 
 

@@ -1,23 +1,31 @@
-"""A folder's record of the files that its run wrote. No other file is deleted or replaced."""
+"""A folder's list of the files that its run wrote. No other file is deleted or replaced."""
 
 from __future__ import annotations
 
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from dw2d3d.data.io.atomic import draft_of, write_text
-from dw2d3d.engine.folder.unrecorded import files_of_unrecorded_run
 from dw2d3d.errors import UserError
 from dw2d3d.structures.text import parse_json
 
 logger = logging.getLogger(__name__)
 
 RECORD = ".written.json"
+CONFIG_HEADER = "# The whole config of a dw2d3d run.\n"
+
+_OF_TRAINING = ("config.yaml", "last_checkpoint", "metrics.json", "model_final.pth")
+_SAVED = re.compile(r"\] Saving .*(?<!first_stage/)\b(model_\w+\.pth)$", re.MULTILINE)
+_DETECTIONS = re.compile(
+    r"inference/(\d+_\w+/)?(coco_instances_results\.json|detections\.json|\d{6,}\.txt)"
+)
+_KITTI_RESULT = re.compile(rb"\S+( [-+.\de]+){15}")
 
 
 class Written:
@@ -34,7 +42,7 @@ class Written:
             self.first_name, names = record["folder"], map(Path, record["files"])
             self.names = {str(x) for x in names if not x.is_absolute() and ".." not in x.parts}
         except FileNotFoundError:
-            self.names = files_of_unrecorded_run(folder)
+            self.names = _files_of_older_run(folder)
         except (ValueError, LookupError, TypeError):
             raise UserError(f"{folder / RECORD} is damaged: delete it, and try again") from None
 
@@ -73,3 +81,32 @@ def set_aside(path: Path) -> None:
         options = (path.with_name(f"{path.name}.kept{number or ''}") for number in count())
         kept = path.rename(next(option for option in options if not os.path.lexists(option)))
         logger.warning("dw2d3d did not write %s, so it is kept as %s", path, kept.name)
+
+
+def has_our_config(folder: Path) -> bool:
+    config = folder / "config.yaml"
+    return config.is_file() and config.read_bytes().startswith(CONFIG_HEADER.encode())
+
+
+def _files_of_older_run(folder: Path) -> set[str]:
+    """What a run from before these lists wrote, as far as its config and log.txt show it."""
+    path = folder / "log.txt"
+    log = path.read_text("utf-8", "replace") if path.is_file() else ""
+    if has_our_config(folder):
+        names = {*_OF_TRAINING, *_SAVED.findall(log)}
+    elif re.search(rf"\] The results are in (.*/)?{re.escape(folder.name)}/results\.json", log):
+        names = set()
+    else:
+        return set()
+    inference = {str(file.relative_to(folder)): file for file in folder.glob("inference/**/*")}
+    detections = [name for name, file in inference.items() if _is_detections(name, file)]
+    return {*names, "log.txt", "results.json", *detections}
+
+
+def _is_detections(name: str, file: Path) -> bool:
+    """A user's notes may have a number for a name too, such as a date."""
+    if not _DETECTIONS.fullmatch(name) or not file.is_file():
+        return False
+    return file.suffix != ".txt" or all(
+        map(_KITTI_RESULT.fullmatch, file.read_bytes().splitlines())
+    )
