@@ -30,7 +30,7 @@ dependencies:
   - pip
   - pip:
       - hotcoco>=1.3
-      - import-linter
+      - import-linter>=2.18
       - laspy
       - lazrs
       - pypcd4
@@ -40,3 +40,4 @@ dependencies:
   - pytest-xdist>=3.6
   - ruff
   - shapely
+  - transformers

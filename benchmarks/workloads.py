@@ -13,7 +13,7 @@ from benchmarks.boxes import detections, objects, predictions
 from dw2d3d import ops
 from dw2d3d.evaluation.kitti import evaluate_kitti
 from dw2d3d.structures import Frame, KittiObjects, Labels
-from dw2d3d.structures.kitti_levels import CLASSES
+from dw2d3d.structures.kitti_objects import CLASSES
 
 Job = Callable[[], object]
 Entry = dict[str, Any]

@@ -9,14 +9,31 @@ if TYPE_CHECKING:
     from dw2d3d import core, ops
     from dw2d3d.config import add_dw_config
     from dw2d3d.core import detected_weight, register_weighting
+    from dw2d3d.data.dataset import Format, register_format
     from dw2d3d.inference.predictor import Predictor
+    from dw2d3d.modeling.spec import DetectorSpec, register_detector
 
-__all__ = ["Predictor", "add_dw_config", "core", "detected_weight", "ops", "register_weighting"]
+__all__ = [
+    "DetectorSpec",
+    "Format",
+    "Predictor",
+    "add_dw_config",
+    "core",
+    "detected_weight",
+    "ops",
+    "register_detector",
+    "register_format",
+    "register_weighting",
+]
 
 _HOMES = {
-    "Predictor": "engine.predictor",
+    "DetectorSpec": "modeling.spec",
+    "Format": "data.dataset",
+    "Predictor": "inference.predictor",
     "add_dw_config": "config",
     "detected_weight": "core",
+    "register_detector": "modeling.spec",
+    "register_format": "data.dataset",
     "register_weighting": "core",
 }
 

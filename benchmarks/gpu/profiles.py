@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.profiler import ProfilerActivity
@@ -30,7 +30,7 @@ def profile(device: str) -> Iterator[list[Event]]:
     events: list[Event] = []
     activities = [ProfilerActivity.CPU] * (device == "cpu")
     activities += [ProfilerActivity.CUDA] * torch.cuda.is_initialized()
-    profiler = torch.profiler.profile(activities=activities)
+    profiler: Any = torch.profiler.profile(activities=activities)
     with profiler, torch.profiler.record_function("steps"):
         yield events
     results = profiler.profiler.kineto_results  # its parsed events would take many seconds

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     require_detectron2()
     from dw2d3d.config import import_modules, load_config
     from dw2d3d.engine.logs import console_log
-    from dw2d3d.tools.check_data import check_data, default_recipe
+    from dw2d3d.tools.check_data.check import check_data, default_recipe
 
     import_modules(args.imports)
     if args.json and args.json.exists() and b'\n  "problems": {' not in args.json.read_bytes():

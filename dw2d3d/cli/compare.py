@@ -88,12 +88,12 @@ def _study(args: argparse.Namespace) -> tuple[Study, list[str]]:
     from dw2d3d.study.definition import read_study, study_of_config
 
     overrides = args.overrides
+    import_modules(args.imports)
     if args.config_file:
-        import_modules(args.imports)
         weighting = load_config(args.config_file, overrides).MODEL.DW.WEIGHTING
         study = study_of_config(args.config_file, weighting)
     elif overrides:
-        study, overrides = read_study(overrides[0]), overrides[1:]
+        study, overrides = read_study(overrides[0], importing=True), overrides[1:]
     else:
         raise UserError("name a study file, or give --config-file")
     study = study._replace(

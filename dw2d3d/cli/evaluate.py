@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti
     from dw2d3d.evaluation.kitti.files import read_submission
-    from dw2d3d.structures.kitti_levels import CLASSES
+    from dw2d3d.structures.kitti_objects import CLASSES
     from dw2d3d.structures.kitti_splits import STANDARD_SPLITS
 
     classes = args.classes or CLASSES

@@ -96,7 +96,7 @@ def rescale(weights: Tensor, valid: Tensor, alpha: float, normalize: bool) -> Te
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """() the mean of the (N,) values under the (N,) mask, or 0 if there is none."""
+    """The scalar mean of the values under a mask of their shape, or 0 if there is none."""
     return torch.where(mask, values, 0.0).sum() / mask.sum().clamp(min=1)
 
 

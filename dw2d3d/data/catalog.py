@@ -14,7 +14,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from dw2d3d.data.dataset import FORMATS, Dataset, Format, Request
 from dw2d3d.data.formats.coco import read_coco  # that package registers our formats
 from dw2d3d.data.io.cache import cached_folder
-from dw2d3d.data.io.files import image_size
+from dw2d3d.data.io.images import image_size
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.structures import Frame, Sensors, limits
 
@@ -93,12 +93,12 @@ def _in_words(sensors: Sensors) -> str:
 
 
 def _completed(frame: Frame, sensors: Sensors) -> Frame:
-    """With what a reader may leave out, if it is within the limits."""
+    """Check the frame against the limits, and fill in what a reader may leave out."""
     source = frame.labels.file or frame.file
     (limits.BOXES_3D if sensors.is_3d else limits.BOXES_2D).check(len(frame.labels.names), source)
     limits.PIXELS.check(frame.size[0] * frame.size[1], frame.image)
     if frame.image and min(frame.size) <= 0:
-        frame = replace(frame, size=image_size(Path(frame.image)))
+        frame = replace(frame, size=image_size(frame.image))
     return replace(frame, indoor=True) if Sensors.DEPTH in sensors else frame
 
 
@@ -107,14 +107,12 @@ def _registered(name: str) -> Dataset:
     metadata = MetadataCatalog.get(name)
     if metadata.get("evaluator_type") == "coco" and metadata.get("json_file"):
         return read_coco(Request(Path(metadata.json_file)), Path(metadata.image_root))
-    records, classes, frames = DatasetCatalog.get(name), metadata.get("thing_classes"), []
+    dicts, classes, frames = DatasetCatalog.get(name), metadata.get("thing_classes"), []
     if not classes:
         raise UserError(f"{name} needs `thing_classes` in Detectron2's MetadataCatalog")
-    for position, record in enumerate(records):
-        named = [
-            {**x, "category": classes[x["category_id"]]} for x in record.get("annotations", [])
-        ]
-        frames.append(Frame.of({"image_id": position, **record, "annotations": named}))
+    for position, given in enumerate(dicts):
+        named = [{**x, "category": classes[x["category_id"]]} for x in given.get("annotations", [])]
+        frames.append(Frame.of({"image_id": position, **given, "annotations": named}))
     return Dataset(frames, classes, {name: number for number, name in enumerate(classes)})
 
 

@@ -15,6 +15,7 @@ from dw2d3d.errors import UserError
 from dw2d3d.evaluation.coco import CocoEvaluator
 from dw2d3d.evaluation.indoor import IndoorEvaluator
 from dw2d3d.structures import Found, Frame, Sensors
+from dw2d3d.structures.text import plain_name
 
 
 class Request(NamedTuple):
@@ -45,7 +46,7 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of(cls, frames: list[Frame], *, labelled: bool = True, first_id: int = 0) -> Dataset:
-        """With the classes that its labels name, sorted."""
+        """Make a data set whose classes are those that the labels name, sorted."""
         sources: dict[str, object] = {}
         for frame in frames:
             for name in frame.labels.names.tolist():
@@ -107,10 +108,10 @@ def spread_sample(frames: Sequence[Frame], most: int) -> list[Frame]:
 
 
 def distinct_classes(sources: Mapping[str, object]) -> list[str]:
-    """The keys of a mapping from each class to a file that names it, if no two differ by case."""
+    """Given a file that names each class, list the classes. Two spellings of one are an error."""
     spellings: dict[str, str] = {}
     for name, source in sources.items():
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        if (other := spellings.setdefault(plain_name(name), name)) != name:
             raise UserError(
                 f"{source} has a class {name!r}, which {sources[other]} spells {other!r}. "
                 "Use one spelling."

@@ -17,7 +17,7 @@ def seed_for(*key: int | str) -> int:
 
 
 class Shuffled:
-    """An endless sequence: the items again and again, each pass in a new order."""
+    """An endless sequence: the items again and again, each epoch in a new order."""
 
     def __init__(self, items: np.ndarray, seed: int) -> None:
         self.items, self.seed = items, seed
@@ -28,12 +28,12 @@ class Shuffled:
         if not size or count <= 0:
             return self.items[:0]
         first, offset = divmod(start, size)
-        passes = range(first, (start + count - 1) // size + 1)
-        orders = [_permutation(size, self.seed, number) for number in passes]
+        epochs = range(first, (start + count - 1) // size + 1)
+        orders = [_permutation(size, self.seed, epoch) for epoch in epochs]
         order = orders[0] if len(orders) == 1 else np.concatenate(orders)
         return self.items[order[offset : offset + count]]
 
 
 @lru_cache(maxsize=64)
-def _permutation(size: int, seed: int, number: int) -> np.ndarray:
-    return np.random.default_rng([seed, number]).permutation(size)
+def _permutation(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(size)

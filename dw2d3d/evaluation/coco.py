@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from detectron2.evaluation import DatasetEvaluator
 from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import BoxMode
-from detectron2.utils import comm
 from hotcoco import COCO, COCOeval
 from tabulate import tabulate
 
+from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
 from dw2d3d.structures import Frame, Labels
 
 logger = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ _FIELDS = {"bbox": "bbox", "segm": "segmentation", "keypoints": "keypoints"}
 _COCO_KEYPOINTS = 17  # of a person, whose sigmas are the default
 
 
-class CocoEvaluator(DatasetEvaluator):
+class CocoEvaluator(FrameEvaluator[list[Entry]]):
     """Scores a model on images, and writes its detections in COCO's result format.
 
     Args:
@@ -45,30 +44,20 @@ class CocoEvaluator(DatasetEvaluator):
         output_dir: Path,
         keypoint_sigmas: Sequence[float] = (),
     ) -> None:
-        self.frames, self.classes, self.class_ids = frames, classes, class_ids
-        self.output_dir, self.keypoint_sigmas = output_dir, keypoint_sigmas
-        self.reset()
+        super().__init__(frames, classes, output_dir)
+        self._ids, self._sigmas = [class_ids.get(name) for name in classes], keypoint_sigmas
 
-    def reset(self) -> None:
-        self._detections: list[Entry] = []
+    def _result_of(self, instances: Any, frame: Frame) -> list[Entry]:
+        return instances_to_coco_json(instances.to("cpu"), frame.name)
 
-    def process(self, inputs: list[Entry], outputs: list[Entry]) -> None:
-        for image, output in zip(inputs, outputs):
-            instances = output["instances"].to("cpu")
-            self._detections += instances_to_coco_json(instances, image["image_id"])
-
-    def evaluate(self) -> dict[str, float]:
-        gathered = comm.gather(self._detections)
-        if not comm.is_main_process():
-            return {}
-        detections = [detection for part in gathered for detection in part]
-        ids = [self.class_ids.get(name) for name in self.classes]
-        listed = [{**d, "category_id": ids[d["category_id"]]} for d in detections]
-        self.output_dir.mkdir(parents=True, exist_ok=True)
+    def _score(self, results: dict[Any, list[Entry]]) -> dict[str, float]:
+        detections = [detection for own in results.values() for detection in own]
+        listed = [{**d, "category_id": self._ids[d["category_id"]]} for d in detections]
         text = json.dumps([d for d in listed if d["category_id"] is not None])
-        (self.output_dir / "coco_instances_results.json").write_text(text)
+        (self._output_dir / "coco_instances_results.json").write_text(text)
 
-        metrics = evaluate_coco(self.frames, detections, self.classes, self.keypoint_sigmas)
+        frames = list(self._frames.values())
+        metrics = evaluate_coco(frames, detections, self._classes, self._sigmas)
         rows = [(key, value) for key, value in metrics.items() if key.count("/") == 1]
         if rows:
             logger.info("COCO metrics, in percent:\n%s", tabulate(rows, floatfmt=".2f"))
@@ -93,15 +82,12 @@ def evaluate_coco(
     if not objects:
         return {}
     images = [{"id": numbers[x.name], "height": x.size[0], "width": x.size[1]} for x in frames]
-    truth = COCO(
-        {
-            "images": images,
-            "categories": [{"id": label, "name": name} for label, name in enumerate(classes)],
-            "annotations": [{**entry, "id": number} for number, entry in enumerate(objects, 1)],
-        }
-    )
+    categories = [{"id": label, "name": name} for label, name in enumerate(classes)]
+    annotations = [{**entry, "id": number} for number, entry in enumerate(objects, 1)]
+    truth = COCO({"images": images, "categories": categories, "annotations": annotations})
     # A diverging model's NaN scores have no rank.
     detections = [d for d in detections if not math.isnan(d["score"])]
+    detections = [{**d, "image_id": numbers[d["image_id"]]} for d in detections]
     metrics: dict[str, float] = {}
     most = max(frame.labels.count(classes) for frame in frames)
     for task, field in _FIELDS.items():
@@ -115,17 +101,8 @@ def evaluate_coco(
             logger.warning("No keypoints figures: each needs a sigma in TEST.KEYPOINT_OKS_SIGMAS")
             continue
         # With this task's field alone, it is that field which gives a detection its area.
-        found = truth.load_res(
-            [
-                {
-                    "image_id": numbers[d["image_id"]],
-                    "category_id": d["category_id"],
-                    "score": d["score"],
-                    field: d[field],
-                }
-                for d in detections
-            ]
-        )
+        keys = ("image_id", "category_id", "score", field)
+        found = truth.load_res([{key: d[key] for key in keys} for d in detections])
         usual = _COCO_PEOPLE if task == "keypoints" else COCO_DETECTIONS
         # No image of COCO has more objects than its protocol scores.
         limit = usual if most <= usual else 2 * most

@@ -1,4 +1,4 @@
-"""What the KITTI, indoor and VOC evaluators have in common."""
+"""What all our evaluators have in common."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 
 
 class FrameEvaluator(DatasetEvaluator, Generic[_Result]):
-    """Keeps one result for each frame, by its name. `records` are as `Frame.of` takes them."""
+    """Keeps one result for each frame, by its name. `records` are `Frame`s, or their dicts."""
 
     def __init__(
         self, records: Sequence[Any], classes: Sequence[str], output_dir: str | Path
@@ -28,12 +28,24 @@ class FrameEvaluator(DatasetEvaluator, Generic[_Result]):
     def reset(self) -> None:
         self._results: dict[Any, _Result] = {}
 
-    def _gather(self) -> dict[Any, _Result] | None:
-        """Every process's results, on the main process; None on the others."""
+    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        for given, output in zip(inputs, outputs):
+            frame = self._frames[given["image_id"]]
+            self._results[frame.name] = self._result_of(output["instances"], frame)
+
+    def evaluate(self) -> dict[str, float]:
+        """Score the frames of all processes. Only the main one writes files and returns figures."""
         parts = comm.gather(self._results)
         if not comm.is_main_process():
-            return None
+            return {}
         results = {name: result for part in parts for name, result in part.items()}
         if missing := [name for name in self._frames if name not in results]:
             raise ValueError(f"{len(missing)} frame(s) were never processed, such as {missing[0]}")
-        return results
+        self._output_dir.mkdir(parents=True, exist_ok=True)
+        return self._score({name: results[name] for name in self._frames})
+
+    def _result_of(self, instances: Any, frame: Frame) -> _Result:
+        raise NotImplementedError
+
+    def _score(self, results: dict[Any, _Result]) -> dict[str, float]:
+        raise NotImplementedError

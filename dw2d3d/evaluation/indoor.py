@@ -44,12 +44,12 @@ def evaluate_indoor(
     detections: Sequence[DetectionArrays],
     classes: Sequence[str],
 ) -> dict[str, float]:
-    """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with true boxes.
+    """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with ground truth.
 
     Args:
         records: each a `Frame`, or a dict of ground truth: (M, 7) "boxes" and (M,) "names".
         detections: for each frame. Of equal scores, the earlier frame and position ranks first.
-        classes: the names that the detections' labels index. Other true boxes play no part.
+        classes: the names that the detections' labels index. Other objects play no part.
     """
     if len(records) != len(detections):
         raise ValueError(f"{len(records)} frames, but detections of {len(detections)}")
@@ -59,7 +59,7 @@ def evaluate_indoor(
 
 
 class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
-    """Scores all detections, and writes them to detections.json.
+    """Scores all detections as `evaluate_indoor` does, and writes them to detections.json.
 
     Args:
         records: as `evaluate_indoor` takes them. Unlabelled frames give no figures.
@@ -82,27 +82,27 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
         self._thresholds = thresholds
         self._most_saved = None if saves_all else max(SAVED_PER_FRAME, _SAVED_PER_OBJECT * crowd)
 
-    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+    def _result_of(self, instances: Any, frame: Frame) -> tuple[_Matches, DetectionArrays]:
         # Matching at once shares the work among the processes, and frees most of the boxes.
-        for frame, output in zip(inputs, outputs):
-            name, found = frame["image_id"], by_score(DetectionArrays.of(output["instances"]))
-            best = DetectionArrays(*(field[: self._most_saved].copy() for field in found))
-            matches = _match(self._frames[name].labels, found, self._classes, self._thresholds)
-            self._results[name] = matches, best
+        found = by_score(DetectionArrays.of(instances))
+        best = DetectionArrays(*(field[: self._most_saved].copy() for field in found))
+        return _match(frame.labels, found, self._classes, self._thresholds), best
 
-    def evaluate(self) -> dict[str, float]:
-        """What `evaluate_indoor` returns; nothing outside the main process."""
-        results = self._gather()
-        if results is None:
-            return {}
-
-        best = {name: results[name][1] for name in self._frames}
-        write_detections(self._output_dir, best, self._classes)
-        counts = _count_boxes(self._frames.values())
-        matches = [results[name][0] for name in self._frames]
+    def _score(self, results: dict[Any, tuple[_Matches, DetectionArrays]]) -> dict[str, float]:
+        saved = {name: best for name, (_, best) in results.items()}
+        write_detections(self._output_dir, saved, self._classes)
+        counts, matches = _count_boxes(self._frames.values()), [x for x, _ in results.values()]
         metrics = _metrics(matches, counts, self._classes, self._thresholds)
-        logger.info("3D AP:\n%s", _table(metrics, counts, self._classes, self._thresholds))
+        logger.info("3D AP:\n%s", self._table(metrics, counts))
         return metrics
+
+    def _table(self, metrics: Mapping[str, float], counts: Counter[str]) -> str:
+        if not metrics:
+            return "There is no ground truth to score."
+        columns = [f"AP@{threshold}" for threshold in self._thresholds]
+        rows = [[c, counts[c], *(metrics.get(f"{c}/{x}") for x in columns)] for c in self._classes]
+        rows.append(["mean", None, *(metrics[f"m{x}"] for x in columns)])
+        return tabulate(rows, ["", "Ground truth", *columns], floatfmt=".2f", missingval="-")
 
 
 def _match(
@@ -116,9 +116,9 @@ def _match(
     rows, columns = is_class[ranked.labels].nonzero()
     if len(rows):
         boxes = torch.from_numpy(ranked.boxes[rows]).double()
-        true_boxes = torch.from_numpy(truth.boxes[columns]).double()
+        gt_boxes = torch.from_numpy(truth.boxes[columns]).double()
         ious = np.zeros((len(hits), is_class.shape[1]))
-        ious[rows, columns] = paired_iou_3d(boxes, true_boxes).numpy()
+        ious[rows, columns] = paired_iou_3d(boxes, gt_boxes).numpy()
         hits = hits_of(ious, thresholds)
     return _Matches(ranked.scores, ranked.labels, hits)
 
@@ -143,20 +143,3 @@ def _metrics(
         rows[f"{name}/AP"] = [average_precision(column, counts[name]) for column in ranked.T]
     rows = {"mAP": np.mean(list(rows.values()), 0).tolist(), **rows}
     return {f"{key}@{t}": x for key, row in rows.items() for t, x in zip(thresholds, row)}
-
-
-def _table(
-    metrics: Mapping[str, float],
-    counts: Counter[str],
-    classes: Sequence[str],
-    thresholds: Sequence[float],
-) -> str:
-    if not metrics:
-        return "There is no true box to score."
-    rows = [
-        [name, counts[name], *(metrics.get(f"{name}/AP@{t}") for t in thresholds)]
-        for name in classes
-    ]
-    rows.append(["mean", None, *(metrics[f"mAP@{t}"] for t in thresholds)])
-    headers = ["", "True boxes", *(f"AP@{t}" for t in thresholds)]
-    return tabulate(rows, headers, floatfmt=".2f", missingval="-")

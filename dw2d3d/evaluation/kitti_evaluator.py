@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 class KittiEvaluator(FrameEvaluator[KittiObjects]):
-    """Writes a KITTI result file for each frame, and scores the frames if they have labels.
+    """Writes a KITTI result file for each frame, and scores any labels with `evaluate_kitti`.
 
     Args:
         records: each a `Frame`, or a dict of `image_id`, `calibration`, the image's `height` and
@@ -24,26 +23,18 @@ class KittiEvaluator(FrameEvaluator[KittiObjects]):
         output_dir: where the result files go.
     """
 
-    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
-        for frame, output in zip(inputs, outputs):
-            name, found = frame["image_id"], Found.of(output["instances"], self._classes)
-            self._results[name] = kitti_results(found, self._frames[name])
+    def _result_of(self, instances: Any, frame: Frame) -> KittiObjects:
+        return kitti_results(Found.of(instances, self._classes), frame)
 
-    def evaluate(self) -> dict[str, float]:
-        """What `evaluate_kitti` returns; nothing without labels or outside the main process."""
+    def _score(self, results: dict[Any, KittiObjects]) -> dict[str, float]:
         from dw2d3d.evaluation.kitti import evaluate_kitti, format_kitti  # Numba is slow to import
 
-        results = self._gather()
-        if results is None:
-            return {}
-
-        self._output_dir.mkdir(parents=True, exist_ok=True)
         for name, objects in results.items():
             objects.write(self._output_dir / f"{name}.txt")
         labels = [x.labels.kitti for x in self._frames.values() if x.labels.kitti is not None]
         if not labels:
             return {}
-        metrics = evaluate_kitti(labels, [results[name] for name in self._frames], self._classes)
+        metrics = evaluate_kitti(labels, list(results.values()), self._classes)
         logger.info("KITTI results:\n%s", format_kitti(metrics))
         return metrics
 

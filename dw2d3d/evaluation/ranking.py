@@ -26,7 +26,7 @@ class DetectionArrays(NamedTuple):
 
 
 def by_score(found: DetectionArrays) -> DetectionArrays:
-    """By falling score, without those that are not finite, as a diverging model's can be."""
+    """Sort by falling score, and drop what is not finite, as a diverging model's boxes can be."""
     finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
     order = finite[np.argsort(-found.scores[finite], kind="stable")]
     return DetectionArrays(*(field[order] for field in found))
@@ -39,9 +39,9 @@ def rows_of_class(label: int, scores: np.ndarray, labels: np.ndarray) -> np.ndar
 
 
 def hits_of(ious: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
-    """(N, thresholds) from the (N, M) IoUs of ranked detections with M true boxes, at least one.
+    """Find the (N, thresholds) true positives, from ranked detections' (N, M ≥ 1) IoUs.
 
-    A true box goes to the first detection that overlaps it enough, and no other box more.
+    A ground-truth box goes to the first detection that overlaps it enough, and no other box more.
     """
     hits = np.zeros((len(ious), len(thresholds)), bool)
     best, best_ious = ious.argmax(1), ious.max(1)
@@ -52,11 +52,11 @@ def hits_of(ious: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
     return hits
 
 
-def average_precision(hits: np.ndarray, true_boxes: int) -> float:
+def average_precision(hits: np.ndarray, objects: int) -> float:
     """The area under the precision's envelope, in percent. Recall rises only at a hit."""
     ranks = np.flatnonzero(hits) + 1
     precisions = np.arange(1, len(ranks) + 1) / ranks
-    return float(100 * np.maximum.accumulate(precisions[::-1]).sum() / true_boxes)
+    return float(100 * np.maximum.accumulate(precisions[::-1]).sum() / objects)
 
 
 def write_detections(
@@ -73,5 +73,4 @@ def write_detections(
         for name, found in frames.items()
     )
     lines = ",\n".join(json.dumps(entry, separators=(",", ":")) for entry in entries)
-    folder.mkdir(parents=True, exist_ok=True)
     (folder / "detections.json").write_text(f"[\n{lines}\n]\n")

@@ -37,7 +37,7 @@ def evaluate_voc(
     """`bbox/AP`, `bbox/NAME/AP`, …, in percent, over the classes with an object that counts.
 
     Each frame's detections have (N, 4) boxes, as x1, y1, x2, y2 from the image's corner. The
-    reader has moved the true boxes there too, so plain areas are VOC's counts of pixels.
+    reader has moved the ground truth there too, so plain areas are VOC's counts of pixels.
     """
     truths = [frame.labels.as_annotations() for frame in frames]
     counts = Counter(a["category"] for truth in truths for a in truth if not a["difficult"])
@@ -60,18 +60,12 @@ def evaluate_voc(
 class VocEvaluator(FrameEvaluator[DetectionArrays]):
     """Scores a model on what `read_voc` gives, and writes its detections to detections.json."""
 
-    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
-        for image, output in zip(inputs, outputs):
-            self._results[image["image_id"]] = by_score(DetectionArrays.of(output["instances"]))
+    def _result_of(self, instances: Any, frame: Frame) -> DetectionArrays:
+        return by_score(DetectionArrays.of(instances))
 
-    def evaluate(self) -> dict[str, float]:
-        """What `evaluate_voc` returns; nothing outside the main process."""
-        results = self._gather()
-        if results is None:
-            return {}
-        found = {name: results[name] for name in self._frames}
-        write_detections(self._output_dir, found, self._classes)
-        metrics = evaluate_voc(list(self._frames.values()), list(found.values()), self._classes)
+    def _score(self, results: dict[Any, DetectionArrays]) -> dict[str, float]:
+        write_detections(self._output_dir, results, self._classes)
+        metrics = evaluate_voc(list(self._frames.values()), list(results.values()), self._classes)
         prefixes = [*((name, f"bbox/{name}/") for name in self._classes), ("mean", "bbox/")]
         rows = [[name, *(metrics.get(prefix + f) for f in _FIGURES)] for name, prefix in prefixes]
         table = tabulate(rows, ["", *_FIGURES], floatfmt=".2f", missingval="-")
@@ -82,12 +76,12 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
 def _match(
     truths: Sequence[Annotation], ranked: DetectionArrays, classes: Sequence[str]
 ) -> np.ndarray:
-    """(N, thresholds) outcomes. A detection is judged by the true box that it overlaps most."""
+    """(N, thresholds) outcomes. The ground-truth box that a detection overlaps most decides."""
     outcomes = np.full((len(ranked.scores), len(_THRESHOLDS)), _FALSE, np.int8)
     if not truths:
         return outcomes
-    true_boxes = torch.tensor([truth["bbox"] for truth in truths], dtype=torch.float64)
-    ious = box_iou(torch.from_numpy(ranked.boxes).double(), true_boxes).numpy()
+    gt_boxes = torch.tensor([truth["bbox"] for truth in truths], dtype=torch.float64)
+    ious = box_iou(torch.from_numpy(ranked.boxes).double(), gt_boxes).numpy()
     ious *= np.array(classes)[ranked.labels, None] == np.array([t["category"] for t in truths])
     difficult = np.array([truth["difficult"] for truth in truths])[ious.argmax(1), None]
     outcomes[hits_of(ious, _THRESHOLDS)] = _TRUE
@@ -95,9 +89,9 @@ def _match(
     return outcomes
 
 
-def _eleven_point(hits: np.ndarray, true_boxes: int) -> float:
+def _eleven_point(hits: np.ndarray, objects: int) -> float:
     """VOC 2007's AP: the mean of the best precision from recall 0, 0.1, … and 1 onwards."""
     found = hits.cumsum()
     precisions = found / np.arange(1, len(hits) + 1)
-    reached = 10 * found >= np.arange(11)[:, None] * true_boxes
+    reached = 10 * found >= np.arange(11)[:, None] * objects
     return float(100 * (precisions * reached).max(1, initial=0).mean())

@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 from dw2d3d.data.formats.sunrgbd import trainval_layout
 from dw2d3d.data.io.bin_columns import count_columns
-from dw2d3d.data.io.files import IMAGE_SUFFIXES, UNDECODED_SUFFIXES, note_unread
-from dw2d3d.data.io.scans import INDOOR_SUFFIXES, frame_name
+from dw2d3d.data.io.files import frame_name, note_unread
+from dw2d3d.data.io.images import IMAGE_SUFFIXES, UNDECODED_SUFFIXES
+from dw2d3d.data.io.scans import INDOOR_SUFFIXES
 from dw2d3d.errors import UserError
 from dw2d3d.inference.lone_frames import Parts, scan_suffixes
 from dw2d3d.structures import Sensors
 
 
 class _Folders(NamedTuple):
-    """Those of a layout, which stand beside its calib/."""
+    """The folders of scans and images that a layout has beside its calib/."""
 
     scans: tuple[str, ...]
     images: tuple[str, ...]
@@ -96,7 +97,7 @@ class Finder:
         return files, [*{*entries} - {*files, *below}], below
 
     def columns_of(self, files: Sequence[Path]) -> int:
-        """What the .bin files of one folder have in common, so that a cut one is not misread."""
+        """Count the columns that a folder's .bin files share, so that a cut one is not misread."""
         scans = [file for file in files if file.suffix.lower() == ".bin" and file.is_file()]
         if self.columns or not scans or self._layout_of(scans[0].parent) == _KITTI:
             return self.columns
@@ -145,7 +146,7 @@ class Finder:
 
 
 def distinct_names(files: Sequence[Path], stems: Sequence[str]) -> list[str]:
-    """The stems, but where two are alike in any letter case, the paths from where they part."""
+    """Name results by their stems. Stems alike in any letter case get their folders' names too."""
     alike = defaultdict(list)
     for position, stem in enumerate(stems):
         alike[stem.casefold()].append(position)
@@ -162,7 +163,7 @@ def distinct_names(files: Sequence[Path], stems: Sequence[str]) -> list[str]:
 
 
 def _parent(path: Path) -> Path:
-    """Also of `.`, and without following links, of which data folders are often made."""
+    """Find the parent, even of `.`, without following links: data folders often hold them."""
     return Path(os.path.abspath(path)).parent  # noqa: PTH100
 
 

@@ -13,7 +13,7 @@ from dw2d3d.data.formats.kitti import KITTI_COLUMNS
 from dw2d3d.data.formats.sunrgbd.camera import Camera
 from dw2d3d.data.io import scans
 from dw2d3d.data.io.bin_columns import count_columns
-from dw2d3d.data.io.files import check_picture, image_size
+from dw2d3d.data.io.images import check_picture, image_size
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Calibration, Frame, Sensors, limits
 
@@ -32,11 +32,11 @@ class Parts(NamedTuple):
 
 
 def scan_suffixes(sensors: Sensors) -> tuple[str, ...]:
-    return scans.SUFFIXES + scans.INDOOR_SUFFIXES * (Sensors.DEPTH in sensors)
+    return scans.SCAN_SUFFIXES + scans.INDOOR_SUFFIXES * (Sensors.DEPTH in sensors)
 
 
 def make_frame(name: str, parts: Parts, sensors: Sensors) -> Frame:
-    """As the reader of a data set would make it for these sensors."""
+    """Make the frame that a data set's reader would make of these parts."""
     _check_sensors(name, parts, sensors)
     frame = Frame(name, indoor=Sensors.DEPTH in sensors)
     if parts.calibration is not None:

@@ -32,7 +32,7 @@ def build_detector(cfg: CfgNode) -> nn.Module:
     refuse_other_weightings(model, cfg)
     use_quick_layers(model)
     if isinstance(model, Detector3D):
-        _keep_norms_up(model, cfg.SOLVER.MAX_ITER)
+        _raise_norm_momentum(model, cfg.SOLVER.MAX_ITER)
     if any(cfg.MODEL.RESNETS.DEFORM_ON_PER_STAGE):  # its kernels need contiguous weights
         return model
     nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
@@ -43,8 +43,8 @@ def spec_of(cfg: CfgNode) -> DetectorSpec:
     return spec_of_class(META_ARCH_REGISTRY.get(_meta_architecture(cfg))) or ANY_OTHER
 
 
-def _keep_norms_up(model: nn.Module, steps: int) -> None:
-    """At the recipes' momentum of 0.01, a short run would end with statistics of its early self."""
+def _raise_norm_momentum(model: nn.Module, steps: int) -> None:
+    """Raise batch norm's momentum in a short run, whose statistics would be stale at 0.01."""
     for module in model.modules():
         if isinstance(module, (nn.BatchNorm1d, nn.BatchNorm2d)):
             module.momentum = max(module.momentum or 0.0, min(30 / steps, 0.1))

@@ -50,7 +50,7 @@ class Derivation:
         """Refuse data in which the detector could find nothing."""
 
     def notes_on(self, cfg: CfgNode, frame: Frame) -> dict[str, str]:
-        """Likewise for one frame to predict on, with what would spoil its result, by kind."""
+        """Refuse one frame to predict on likewise, or return warnings about it, by kind."""
         return {}
 
     def settings(self, cfg: CfgNode) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class DetectorSpec:
 
     Attributes:
         model: built as `model(cfg)`. MODEL.META_ARCHITECTURE is the name of this class.
-        pipeline: which makes its batches, from the sensors that it reads.
+        pipeline: makes its batches, from the sensors that it reads.
         image_parts: the modules that it takes from its first stage, a Faster R-CNN.
         demo: the file that `--demo` lays over its config; ours are in configs/demo.
         onnx_graph: builds, from the config and the model, the module that `export` traces.
@@ -84,7 +84,7 @@ class DetectorSpec:
 
     @property
     def score_keys(self) -> list[str]:
-        """Those below whose value it reports no detection."""
+        """The keys of its score thresholds, below which it reports no detection."""
         name = "SCORE_THRESH_TEST"
         return [f"{keys.group}.{name}" for keys in self.keys if name in keys.defaults]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from detectron2.config import CfgNode
 from torch import nn
 
 from dw2d3d.config.checks import check_dw
@@ -14,9 +15,6 @@ from dw2d3d.core.weight import Threshold
 from dw2d3d.core.weightings import FunctionWeight
 from dw2d3d.errors import UserError
 from dw2d3d.structures.classes import per_class
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
 
 ADVICE = (
     "Make the head's weighting with dw2d3d.modeling.weighting.build_weighting(cfg), call it, and "
@@ -44,7 +42,7 @@ def build_weighting(cfg: CfgNode, least_threshold: float = 0.0, applies: bool = 
 
 
 def weightings_of(module: nn.Module) -> list[Weighting]:
-    """Those that its heads call, without their own parts."""
+    """The weightings that a model's heads call, without the factors of a product."""
     if isinstance(module, Weighting):
         return [module]
     return [each for child in module.children() for each in weightings_of(child)]
@@ -60,7 +58,7 @@ def is_asked_for(weighting: Weighting, cfg: CfgNode) -> bool:
 
 
 def refuse_other_weightings(model: nn.Module, cfg: CfgNode) -> None:
-    """Make a weighting that passes over the config fail when called, and so only in training."""
+    """Make a weighting that ignores the config fail when called, and so only in training."""
     dw = cfg.MODEL.DW
     asked = f"the weighting {dw.WEIGHTING!r} with its settings" if dw.ENABLED else "no weighting"
     for weighting in weightings_of(model):

@@ -14,12 +14,12 @@ from dw2d3d.ops.boxes import (
 )
 from dw2d3d.ops.iou import (
     check_iou_backend,
+    paired_iou_2d,
     paired_iou_3d,
     paired_iou_bev,
     pairwise_iou_3d,
     pairwise_iou_bev,
 )
-from dw2d3d.ops.iou_2d import paired_iou_2d
 from dw2d3d.ops.nms import rotated_nms
 from dw2d3d.ops.pooling import max_rows, mean_rows
 from dw2d3d.ops.sites import Neighbours, Sites

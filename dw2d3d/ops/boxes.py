@@ -20,7 +20,7 @@ def wrap_angle(angle: Tensor, start: float = -math.pi, period: float = 2 * math.
 
 
 def rotate(x: Tensor, y: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-    """Turn (x, y) counter-clockwise about the origin. All three broadcast."""
+    """Rotate (x, y) counter-clockwise about the origin. All three broadcast."""
     cos, sin = angle.cos(), angle.sin()
     return cos * x - sin * y, sin * x + cos * y
 

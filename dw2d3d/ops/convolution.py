@@ -16,7 +16,7 @@ from dw2d3d.ops.fixed_shapes import has_fixed_shapes
 
 
 def conv2d(images: Tensor, weight: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
-    """`F.conv2d`."""
+    """`F.conv2d`, with a 1×1 kernel kept away from BLAS on a CPU."""
     if images.is_cpu and weight.shape[2:] == (1, 1) and not (has_fixed_shapes() or _is_exporting()):
         options["dilation"] = 2  # which changes nothing but the route
     return F.conv2d(images, weight, bias, **options)
@@ -37,7 +37,7 @@ def matmul(rows: Tensor, weight: Tensor) -> Tensor:
 def fold_norm(
     weight: Tensor, bias: Tensor | None, norm: Any, outputs_axis: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The weight and bias of one convolution that equals this one and its norm's running form.
+    """The weight and bias of one convolution that equals this one and its norm in eval mode.
 
     That saves two passes over the feature map, and one over its gradient.
     """

@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from dw2d3d.ops.custom import operator
+
+_BLOCK = 512
 
 
 class Selection(NamedTuple):
@@ -28,7 +31,7 @@ class Selection(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """How many places one call of `select` found."""
+    """How many places one call of `select` found, which its capacity must cover."""
 
     count: Tensor  # type: ignore[assignment]  # ()
     headroom: float
@@ -105,7 +108,7 @@ def decisive(values: Tensor) -> Tensor:
 
 
 def draw_like(tensor: Tensor) -> Tensor:
-    """Decisive float32 numbers from 0 to 1, the same from one seed whether compiled or not.
+    """Random float32 numbers from 0 to 1, `decisive` and the same whether compiled or not.
 
     The compiler would reorder plain draws, so each is made to wait for the one before.
     """
@@ -138,3 +141,15 @@ def _taped(values: Tensor, number: int) -> Tensor:
 )
 def _draw(like: Tensor, after: Tensor | None) -> Tensor:
     return torch.rand_like(like, dtype=torch.float32, memory_format=torch.contiguous_format)
+
+
+def running_count(mask: Tensor) -> Tensor:
+    """`mask.cumsum(1)` of a (B, N) mask, as two short sums.
+
+    PyTorch 2.11's compiler splits one long sum across a GPU, and fails if a gather feeds it.
+    """
+    length = mask.shape[1]
+    blocks = F.pad(mask.to(torch.int64), (0, -length % _BLOCK)).unflatten(1, (-1, _BLOCK))
+    within = blocks.cumsum(2)
+    totals = within[..., -1:]
+    return (within + totals.cumsum(1) - totals).flatten(1)[:, :length].contiguous()

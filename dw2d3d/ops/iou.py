@@ -1,4 +1,4 @@
-"""IoU of rotated boxes, in 3D and in the bird's-eye view (BEV).
+"""IoU of rotated boxes, in 3D and in the bird's-eye view (BEV), and of image boxes.
 
 Results are float32, or float64 for float64 boxes. A box that is not finite, or has a size that
 is not positive, has IoU 0 with everything.
@@ -100,3 +100,22 @@ def _as_float(boxes: Tensor) -> Tensor:
     if boxes.shape[-1:] != (7,):
         raise ValueError(f"boxes must have shape (..., 7), not {tuple(boxes.shape)}")
     return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
+
+
+def paired_iou_2d(a: Tensor, b: Tensor) -> Tensor:
+    """(..., 4) and (..., 4) as left, top, right, bottom, which broadcast → (...,)."""
+    a, b = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (a, b))
+    shared = shared_area_2d(a, b)
+    union = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - shared
+    proper = union > 0
+    return torch.where(proper, shared, 0.0) / torch.where(proper, union, 1.0)
+
+
+def shared_area_2d(a: Tensor, b: Tensor) -> Tensor:
+    """(..., 4) and (..., 4), which broadcast → (...,)."""
+    return _area(torch.maximum(a[..., :2], b[..., :2]), torch.minimum(a[..., 2:], b[..., 2:]))
+
+
+def _area(low: Tensor, high: Tensor) -> Tensor:
+    width, height = (high - low).clamp(min=0).unbind(-1)
+    return width * height

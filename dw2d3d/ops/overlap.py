@@ -52,8 +52,8 @@ def _shared_area(a: Columns, b: Columns) -> Tensor:
     """
     p, q = b.length / 2, b.width / 2
     cx, cy = rotate(a.x - b.x, a.y - b.y, -b.yaw)
-    turn = a.yaw - b.yaw
-    cos, sin = turn.cos(), turn.sin()
+    yaw = a.yaw - b.yaw
+    cos, sin = yaw.cos(), yaw.sin()
     half_length, half_width = a.length / 2, a.width / 2
     ux, uy, vx, vy = half_length * cos, half_length * sin, -half_width * sin, half_width * cos
     xs, ys = (ux + vx, vx - ux, -ux - vx, ux - vx), (uy + vy, vy - uy, -uy - vy, uy - vy)

@@ -5,42 +5,12 @@ The searches run in Triton on a GPU, and otherwise on the host, in Numba.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from dw2d3d.ops.custom import operator
 
 _FAR = 1e9
-
-
-class Pyramid(NamedTuple):
-    """Ever fewer points of B clouds, and their links. It depends on no weight of a network.
-
-    Sampling a sample again would give its first points, so level i is the first Mᵢ of `order`.
-    """
-
-    order: Tensor  # (B, M₀) indices into the cloud
-    groups: list[Tensor]  # (B, Mᵢ, Kᵢ) each point's ball in the level before, or in the cloud
-    nearest: list[Tensor]  # (B, Mᵢ, 3) in level i + 1, from the last level but one backwards
-
-
-class PyramidShape(NamedTuple):
-    centres: Sequence[int]  # Mᵢ
-    radii: Sequence[float]
-    neighbours: Sequence[int]  # Kᵢ
-    steps_back: int  # how many levels features are interpolated back through
-
-    def build(self, points: Tensor) -> Pyramid:
-        """For (B, P, 3) points."""
-        order = farthest_points(points, self.centres[0])
-        sampled = group(points, order)
-        levels = [sampled[:, :count] for count in self.centres]
-        groups = map(ball_query, [points, *levels], levels, self.radii, self.neighbours)
-        back = levels[::-1][: self.steps_back + 1]
-        return Pyramid(order, list(groups), list(map(three_nearest, back, back[1:])))
 
 
 def sample_points(cloud: Tensor, count: int, seed: int) -> Tensor:

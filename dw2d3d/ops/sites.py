@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dw2d3d.ops.counting import running_count
-from dw2d3d.ops.fixed_shapes import select, spread_padding
+from dw2d3d.ops.fixed_shapes import running_count, select, spread_padding
 
 
 class Neighbours(NamedTuple):

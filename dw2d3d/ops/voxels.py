@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dw2d3d.ops.counting import running_count
+from dw2d3d.ops.fixed_shapes import running_count
 
 
 @dataclass(frozen=True)  # torch.compile cannot trace a NamedTuple's property

@@ -2,12 +2,11 @@
 
 from dw2d3d.structures.boxes3d import Boxes3D
 from dw2d3d.structures.calibration import Calibration
-from dw2d3d.structures.cameras import Cameras
 from dw2d3d.structures.found import Found
 from dw2d3d.structures.frame import Frame, Labels, Sensors
 from dw2d3d.structures.images import ImageBatch
 from dw2d3d.structures.kitti_objects import KittiObjects
-from dw2d3d.structures.scenes import Scenes
+from dw2d3d.structures.scenes import Cameras, Scenes
 
 __all__ = [
     "Boxes3D",

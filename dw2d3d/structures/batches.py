@@ -27,5 +27,5 @@ def to_device(batch: Any, device: torch.device) -> Any:
 
 
 def round_up(value: float, multiple: int) -> int:
-    """A capacity of at least one `multiple`. Round ones let similar runs share a compiled step."""
+    """Round a capacity up to one `multiple` or more, so that like runs share a compiled step."""
     return max(math.ceil(value / multiple), 1) * multiple

@@ -13,7 +13,7 @@ _KITTI_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
 _KITTI_KEYS = {key.lower(): key for key in _KITTI_SHAPES}
 _KITTI_KEYS.update(r_rect="R0_rect", tr_velo_cam="Tr_velo_to_cam")  # in KITTI's tracking set
 _KITTI_IMAGE_SIZE = (375, 1242)
-_SLIGHT_TURN = math.radians(1)
+_SLIGHT_YAW = math.radians(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +59,14 @@ class Calibration:
         return self.projection @ np.vstack([self.lidar_to_camera, (0, 0, 0, 1)])
 
     @property
-    def turn(self) -> float:
+    def camera_yaw(self) -> float:
         """The yaw of the camera's heading in the LiDAR frame.
 
-        Under a degree it is 0: the field ignores that of KITTI's own rig, and so do its figures.
+        Under a degree it counts as 0, since published figures ignore that of KITTI's own rig.
         """
         x, y = self.lidar_to_camera[0, :2]  # the camera's right, which its pitch leaves level
-        turn = math.atan2(x, -y)
-        return turn if abs(turn) >= _SLIGHT_TURN else 0.0
+        yaw = math.atan2(x, -y)
+        return yaw if abs(yaw) >= _SLIGHT_YAW else 0.0
 
     def likely_image_size(self) -> tuple[int, int]:
         """(height, width) with the principal point in the middle; KITTI's own, if that is near."""
@@ -96,7 +96,7 @@ class Calibration:
 
 
 def _parse_matrix(key: str, words: list[str], path: Path, line: int) -> np.ndarray:
-    """In KITTI's shape for that key, also from the homogeneous 4 × 4 that converters write."""
+    """Return the matrix in KITTI's shape. Converters may have padded it to 4 × 4."""
     rows, columns = _KITTI_SHAPES[key]
     if len(words) not in (rows * columns, 12, 16):
         raise UserError(

@@ -43,7 +43,7 @@ class Labels:
     annotations: Sequence[Annotation] | None = None  # the same objects, with masks and keypoints
     ignored_boxes: Sequence[Sequence[float]] | None = None  # where no detection is a false positive
     kitti: KittiObjects | None = None  # the whole label file, which KITTI's protocol needs
-    faults: Sequence[str] = ()  # of boxes that the reader mended or left out
+    faults: Sequence[str] = ()  # a message for each box that the reader mended or left out
 
     @classmethod
     def of_annotations(cls, annotations: Sequence[Annotation], **more: Any) -> Labels:
@@ -85,7 +85,7 @@ class Frame:
     Attributes:
         name: unique in its data set. Result files use it.
         image: a file, or a Pillow `picture` in memory.
-        size: the image's height and width, once it is turned upright.
+        size: the image's height and width, after EXIF's orientation is applied.
         scan: a file, or its (N, 3 or 4) `points` in memory.
         columns: how many numbers each point of a .bin file has.
         indoor: whether the scan is a depth camera's.
@@ -111,14 +111,14 @@ class Frame:
     extras: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, record: Frame | Mapping[str, Any]) -> Frame:
-        """From a dict in Detectron2's style.
+    def of(cls, given: Frame | Mapping[str, Any]) -> Frame:
+        """Make a frame of a dict in Detectron2's style.
 
         Its ground truth is "annotations", KITTI's "objects", or (N, 7) "boxes" with their "names".
         """
-        if isinstance(record, Frame):
-            return record
-        rest = dict(record)
+        if isinstance(given, Frame):
+            return given
+        rest = dict(given)
         name, image = rest.pop("image_id", ""), rest.pop("file_name", None)
         size = rest.pop("height", 0), rest.pop("width", 0)
         frame = cls(name, image, size, calibration=rest.pop("calibration", None), extras=rest)

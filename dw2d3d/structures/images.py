@@ -10,6 +10,8 @@ from torch import Tensor
 
 from dw2d3d.structures.batches import round_up
 
+PAD_MULTIPLE = 32  # the stride of a ResNet's last stage
+
 
 class GroundTruth2D(NamedTuple):
     """Up to M objects in each of B images, with the padding last."""
@@ -43,7 +45,7 @@ def pad_images(
     least: Sequence[int] = (0, 0),
     memory_format: torch.memory_format = torch.contiguous_format,
 ) -> tuple[Tensor, Tensor]:
-    """(C, H, W) images as one batch, whose sides are a `multiple`; and their (B, 2) own sizes."""
+    """Pad (C, H, W) images to one batch whose sides are a `multiple`; also return their sizes."""
     sizes = [image.shape[1:] for image in images]
     height, width = (round_up(max(sides), multiple) for sides in zip(least, *sizes))
     shape, like = (len(images), len(images[0]), height, width), images[0]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from dw2d3d.structures.calibration import Calibration
 from dw2d3d.structures.text import parse_numbers, read_lines
 
 DONT_CARE = "DontCare"
+CLASSES = ("Car", "Pedestrian", "Cyclist")  # those that the benchmark scores
 KITTI_TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 _SPELLINGS = {name.lower(): name for name in (*KITTI_TYPES, DONT_CARE)}
 _FIELDS = "type truncation occlusion alpha left top right bottom h w l x y z rotation_y"
@@ -51,6 +52,10 @@ class KittiObjects:
         """The objects that a mask, a slice or an array of indices selects."""
         fields: list[Any] = [None if x is None else x[rows] for x in vars(self).values()]
         return KittiObjects(*fields)
+
+    @property
+    def heights_2d(self) -> np.ndarray:
+        return np.abs(self.boxes_2d[:, 3] - self.boxes_2d[:, 1])
 
     @classmethod
     def read(cls, path: Path, *, scored: bool = False) -> KittiObjects:
@@ -102,7 +107,7 @@ class KittiObjects:
         """(N, 7) centred boxes in the LiDAR frame. The frames' slight tilt is ignored."""
         centres = calibration.to_lidar(self.locations)
         centres[:, 2] += self.sizes[:, 0] / 2
-        yaw = _wrap(calibration.turn - self.rotation_y - np.pi / 2)
+        yaw = _wrap(calibration.camera_yaw - self.rotation_y - np.pi / 2)
         return np.c_[centres, self.sizes[:, ::-1], yaw]
 
     @classmethod
@@ -121,7 +126,7 @@ class KittiObjects:
         """
         boxes = boxes.astype(np.float64)
         locations = calibration.to_camera(boxes[:, :3] - boxes[:, 5:6] * (0, 0, 0.5))
-        rotation_y = _wrap(calibration.turn - boxes[:, 6] - np.pi / 2)
+        rotation_y = _wrap(calibration.camera_yaw - boxes[:, 6] - np.pi / 2)
         height, width = image_size
         return cls(
             names=np.array(names, dtype=str),
@@ -134,6 +139,25 @@ class KittiObjects:
             rotation_y=rotation_y,
             scores=scores,
         )
+
+
+class Level(NamedTuple):
+    """A level of difficulty in KITTI's benchmark."""
+
+    min_height: float  # of the 2D box, in pixels
+    max_occlusion: int
+    max_truncation: float
+
+    def admits(self, labels: KittiObjects) -> np.ndarray:
+        """(N,) which ground-truth boxes are easy enough for this level."""
+        return (
+            (labels.heights_2d > self.min_height)
+            & (labels.occlusion <= self.max_occlusion)
+            & (labels.truncation <= self.max_truncation)
+        )
+
+
+LEVELS = {"easy": Level(40, 0, 0.15), "moderate": Level(25, 1, 0.3), "hard": Level(25, 2, 0.5)}
 
 
 def split_type(line: str) -> tuple[str, list[str]]:

@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from dw2d3d.structures.cameras import Cameras
+from dw2d3d.structures.images import PAD_MULTIPLE, pad_images
+
+
+class Cameras(NamedTuple):
+    """One image of each of B scenes, and where the scene's points fall on it."""
+
+    images: Tensor  # (B, 3, H, W) uint8, padded on the right and below
+    sizes: Tensor  # (B, 2) height and width without the padding
+    projections: Tensor  # (B, 3, 4)
+
+    @classmethod
+    def stack(cls, frames: Sequence[Mapping[str, Any]], least: Sequence[int] = (0, 0)) -> Cameras:
+        """From each frame's (3, H, W) "image" and (3, 4) "projection"; no smaller than `least`."""
+        images = [frame["image"] for frame in frames]
+        padded, sizes = pad_images(images, PAD_MULTIPLE, least, torch.channels_last)
+        return cls(padded, sizes, torch.stack([frame["projection"] for frame in frames]).float())
+
+    def project(self, points: Tensor) -> Tensor:
+        """(B or 1, P, 3) points → (B, P, 3) homogeneous pixels: u · depth, v · depth, depth."""
+        x, y, z, shift = self.projections[:, None].unbind(3)
+        return x * points[..., :1] + y * points[..., 1:2] + z * points[..., 2:] + shift
 
 
 class Boxes2D(NamedTuple):

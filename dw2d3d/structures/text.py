@@ -52,7 +52,7 @@ def parse_json(content: bytes, source: object) -> Any:
 
 
 def _brackets(text: str) -> bytes:
-    """Those outside JSON's strings, found in a small share of the time that parsing takes."""
+    """Find the brackets outside JSON's strings, much faster than parsing would."""
     marks = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = marks.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     return b"".join(marks.split(b'"')[::2])

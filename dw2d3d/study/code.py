@@ -52,7 +52,7 @@ class ImportedCode:
         self.acting = [s for s in self.files if self._acts(s, serves_other_code=s in beside)]
 
     def behind(self, names: Collection[str]) -> list[ast.stmt]:
-        """Those of a run whose config holds these names, in their order."""
+        """List, in order, the statements behind a run whose config holds these names."""
         registering = [s for s in self.files if _registered_names(s) & set(names)]
         used = self._with_all_they_use([*self.acting, *registering])
         return [statement for statement in self.files if statement in used]
@@ -67,13 +67,13 @@ class ImportedCode:
         return patches or not serves_other_code
 
     def _only_lists(self, decorator: ast.expr) -> bool:
-        """True of one that a library gives, unless it registers in a way that we do not know."""
+        """Whether a decorator is a library's, and registers nothing in a way unknown to us."""
         text = ast.unparse(decorator)
         is_known = "regist" not in text.lower() or text.endswith("_REGISTRY.register()")
         return is_known and not any(map(self._is_defined, self._read_by(decorator)))
 
     def _is_defined(self, name: str) -> bool:
-        """By the user's own code, and not only imported."""
+        """Whether the user's own code defines the name, and does not only import it."""
         return any(
             isinstance(s, _DEFINITIONS)
             or any(isinstance(n, ast.Name) and n.id == name for n in _stored_by(s))
@@ -127,7 +127,7 @@ def _is_beside_the_model(statement: ast.stmt) -> bool:
 
 
 def _registered_names(statement: ast.stmt) -> set[str]:
-    """Those by which a config could ask for it."""
+    """The names by which a config could ask for what this statement defines."""
     names = {statement.name} if isinstance(statement, _DEFINITIONS) else set()
     if _is_beside_the_model(statement):
         for node in ast.walk(statement):
@@ -138,7 +138,7 @@ def _registered_names(statement: ast.stmt) -> set[str]:
 
 
 def _set_by(statement: ast.stmt) -> set[str]:
-    """As by `def a`, `a = 1`, `a[0] = 1` or `a.update()`."""
+    """The names that a statement sets, as by `def a`, `a = 1`, `a[0] = 1` or `a.update()`."""
     if isinstance(statement, _DEFINITIONS):
         return {statement.name}
     targets = _stored_by(statement)
@@ -159,7 +159,7 @@ def _bound(statement: ast.Import | ast.ImportFrom) -> str:
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.stmt]:
-    """Those that run on import, with an import for each name."""
+    """Yield the statements that run on import, with each import split into one for each name."""
     for statement in tree.body:
         if isinstance(statement, _IMPORTS):
             for alias in statement.names:
@@ -198,7 +198,7 @@ def _imported_by(tree: ast.Module, package: str) -> Iterator[str]:
 
 
 def _source_of(module: str) -> Path | None:
-    """Found without running anything."""
+    """Find a module's .py file without running anything."""
     top, *inner = module.split(".")
     try:
         spec = find_spec(top)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from dw2d3d.config.defaults import default_config
-from dw2d3d.config.loading import SHIPPED
+from dw2d3d.config.loading import SHIPPED, import_modules
 from dw2d3d.config.values import Source, flatten, set_key
 from dw2d3d.config.yaml_files import Section, read_yaml
 from dw2d3d.errors import UserError
@@ -44,7 +44,7 @@ class Study(NamedTuple):
     settings: Settings = _NONE
     imports: Sequence[str] = ()
     evaluations: int = 4
-    demo: bool = False  # the demo forms, under the settings
+    demo: bool = False  # the demo variants, under the settings
     demo_on_top: bool = False  # or over them, so that any study can be tried on generated data
 
 
@@ -55,8 +55,11 @@ def study_of_config(config: str, weighting: str) -> Study:
     return Study(name, f"{name} against its baseline", detectors, {weighting: {}})
 
 
-def read_study(file: str | Path) -> Study:
-    """A study file, or a shipped one by its name. docs/studies.md has the format."""
+def read_study(file: str | Path, *, importing: bool = False) -> Study:
+    """Read a study file, or a shipped one by its name. docs/studies.md has the format.
+
+    With `importing`, its `imports` are loaded first, since they may add config keys that it sets.
+    """
     path = _find(Path(file))
     tree = read_yaml(path)
     if not isinstance(tree, Section) or "detectors" not in tree:
@@ -66,12 +69,13 @@ def read_study(file: str | Path) -> Study:
     top = _Entry(path, 1, "the study", tree).fields(
         "title", "seeds", "evaluations", "demo", "imports", "set", "detectors", "arms"
     )
+    imports = [_module(entry) for entry in top["imports"].items()] if "imports" in top else []
+    import_modules(imports if importing else [])
     readers = {
         "title": lambda entry: str(entry.expect((str, int, float), "text")),
         "seeds": _seeds,
         "evaluations": lambda entry: entry.whole_number(least=1),
         "demo": lambda entry: entry.expect(bool, "true or false"),
-        "imports": lambda entry: [_module(module) for module in entry.items()],
         "arms": _arms,
     }
     study = Study(
@@ -80,6 +84,7 @@ def read_study(file: str | Path) -> Study:
         detectors={entry.name: _detector(entry) for entry in _named(top["detectors"])},
         arms={"dw": {}},
         settings=_settings(top.get("set")),
+        imports=imports,
     )
     return study._replace(**{key: read(top[key]) for key, read in readers.items() if key in top})
 
@@ -106,7 +111,7 @@ class _Entry(NamedTuple):
         return self.value
 
     def items(self) -> list[_Entry]:
-        """Those of a list, or a lone value."""
+        """The items of a list. A lone value counts as a list of one."""
         values = self.value if isinstance(self.value, list) else [self.value]
         return [self._replace(value=value) for value in values]
 
@@ -205,7 +210,7 @@ def _arms(entry: _Entry) -> dict[str, Settings]:
 
 
 def _settings(entry: _Entry | None, fixed: tuple[str, ...] = ()) -> Settings:
-    """Nested or dotted config keys."""
+    """Read nested or dotted config keys, and refuse any that starts as one of `fixed` does."""
     children = entry.children() if entry else []
     settings: dict[str, Any] = {}
     trial = default_config()

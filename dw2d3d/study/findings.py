@@ -9,9 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from dw2d3d.modeling.build import spec_of
-from dw2d3d.study.checks import overlaps
 from dw2d3d.study.definition import BASELINE
-from dw2d3d.study.plan import Plan
+from dw2d3d.study.plan import Plan, overlaps
 from dw2d3d.study.runs import Run
 from dw2d3d.study.statistics import differences, mean_and_sd, with_power
 
@@ -57,7 +56,7 @@ def findings(plan: Plan) -> dict[str, Any]:
 
 
 def _mixes_revisions(arms: Mapping[str, Sequence[Run]], arm: str) -> bool:
-    """Seeds that were added to both after an upgrade favour neither."""
+    """Whether any seed's two runs differ in REVISION. A seed added to both later is fair."""
     pairs = (pair for pair in zip(arms[BASELINE], arms[arm]) if all(run.finished for run in pair))
     return any(a.outcome().get("revision") != b.outcome().get("revision") for a, b in pairs)
 
@@ -125,7 +124,7 @@ def training_seconds(run: Run) -> float | None:
 
 
 def _detected_share(run: Run) -> float | None:
-    """Of the positives, over the whole run. DW can do little where it is small."""
+    """The mean share of the positives that were detected. DW does little where it is small."""
     shares = [line["dw/detected"] for line in run.log() if "dw/detected" in line]
     return round(fmean(shares), 3) if shares and run.finished else None
 
@@ -133,7 +132,7 @@ def _detected_share(run: Run) -> float | None:
 def _by_test_set(
     arms: Mapping[str, Sequence[Run]],
 ) -> Iterator[tuple[str, dict[str, list[dict[str, float]]], list[str]]]:
-    """Its name, each arm's results by seed, and all their keys."""
+    """Yield each test set's name, each arm's results on it by seed, and all their keys."""
     outcomes = {arm: [run.outcome().get("results", {}) for run in arms[arm]] for arm in arms}
     for dataset in arms[BASELINE][0].config["DATASETS.TEST"]:
         results = {arm: [each.get(dataset, {}) for each in outcomes[arm]] for arm in arms}

@@ -119,7 +119,7 @@ def _plain(value: Any) -> Any:
 
 
 def _names_in(cfg: CfgNode) -> set[str]:
-    """All by which it may ask for a user's model or weighting."""
+    """List the names by which a config may ask for a user's model or weighting."""
     values = [v if isinstance(v, (list, tuple)) else [v] for _, v in flatten(cfg)]
     names = {name for value in values for name in value if isinstance(name, str)}
     if definitions_of(cfg.MODEL.DW.WEIGHTING):

@@ -17,17 +17,17 @@ import torch
 
 import dw2d3d
 from dw2d3d.config import load_config
-from dw2d3d.config.modules import import_modules
+from dw2d3d.config.loading import import_modules
 from dw2d3d.engine import train
 from dw2d3d.engine.folder.files import remove_checkpoints, remove_run
 from dw2d3d.errors import UserError
 from dw2d3d.study.inputs import Inputs
 from dw2d3d.study.report.pictures import sample_detections
-from dw2d3d.study.runs import REVISION, Run, job_lock
+from dw2d3d.study.runs import REVISION, Run, lock_of
 
 
 def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
-    with job_lock(run.folder):  # a job of an earlier start may still be at work here
+    with lock_of(run.folder):  # a job of an earlier start may still be at work here
         if run.finished:
             return
         try:
@@ -91,7 +91,7 @@ def _versions(device: str) -> dict[str, str]:
 
 
 def _commit() -> list[str]:
-    """That of a clone, with "-dirty" if it has changes."""
+    """The commit of a clone, with "-dirty" if it has changes."""
     root = Path(dw2d3d.__file__).parents[1]
     if not (root / ".git").exists():
         return []

@@ -84,7 +84,7 @@ class Local:
 
 
 class Slurm:
-    """Its jobs outlive the command, whose next start takes them up again."""
+    """Submits each run to Slurm. Jobs outlive the command, whose next start takes them up again."""
 
     def __init__(
         self, imports: Sequence[str], options: Mapping[str, Any], slots: int | None
@@ -155,7 +155,7 @@ def _stop_with(process: int) -> None:
 
 
 def _gpus(device: str) -> list[str]:
-    """Those that MODEL.DEVICE allows, as CUDA_VISIBLE_DEVICES names them."""
+    """The GPUs that MODEL.DEVICE allows, as CUDA_VISIBLE_DEVICES names them."""
     kind, _, index = device.partition(":")
     count = torch.cuda.device_count() if kind == "cuda" else 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
@@ -164,7 +164,7 @@ def _gpus(device: str) -> list[str]:
 
 
 def _python(variables: Mapping[str, str]) -> str:
-    """This interpreter, with this copy of dw2d3d even if it is not installed."""
+    """The command for this interpreter, with this copy of dw2d3d even if it is not installed."""
     paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(Path(dw2d3d.__file__).parents[1])]
     variables = {**variables, "PYTHONPATH": os.pathsep.join(paths)}
     return shlex.join(["env", *map("=".join, variables.items()), sys.executable])

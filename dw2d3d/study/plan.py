@@ -1,24 +1,34 @@
-"""From a study to the config and folder of each of its runs."""
+"""From a study to the config and folder of each of its runs, checked before any starts."""
 
 from __future__ import annotations
 
 import math
+import re
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
 
 from dw2d3d.checkpoint.image_side import image_keys
 from dw2d3d.config.checks import check_config
 from dw2d3d.config.defaults import default_config
-from dw2d3d.config.loading import apply_overrides, lay_demo_over, load_config
-from dw2d3d.config.values import Source, set_key
+from dw2d3d.config.loading import apply_overrides, import_modules, lay_demo_over, load_config
+from dw2d3d.config.values import Source, set_key, sources_of
+from dw2d3d.data.dataset import Dataset
+from dw2d3d.engine.data_checks import check_overlap
 from dw2d3d.engine.first_stage import first_stage_config, needs_first_stage
 from dw2d3d.engine.hooks import LOG_PERIOD
+from dw2d3d.engine.resolve import Purpose, resolve
 from dw2d3d.engine.scaling import check_batches, scale_to_processes
 from dw2d3d.errors import MissingData, UserError
+from dw2d3d.modeling.build import build_detector, spec_of
+from dw2d3d.structures import Boxes3D
 from dw2d3d.study.definition import BASELINE, MAX_RUNS, OF_THE_STUDY, Recipe, Settings, Study
 from dw2d3d.study.inputs import Inputs
 from dw2d3d.study.runs import Run, RunFolders, plain_config
@@ -49,15 +59,13 @@ class Plan(NamedTuple):
 def plan_study(
     study: Study, folder: Path, overrides: Sequence[str] = (), adapt: Adapter | None = None
 ) -> Plan:
-    """Checks every config and reads every data set, and writes nothing.
-
-    `adapt` has the last word on each config.
-    """
+    """Check each config and read each data set, but write nothing. `adapt` edits configs last."""
     count = len(study.detectors) * (len(study.arms) + 1) * len(study.seeds)
     if count > MAX_RUNS:
         raise UserError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
     if set(overrides[::2]) & set(OF_THE_STUDY):
         raise UserError("a study sets SEED and OUTPUT_DIR for each run: use --seeds and --output")
+    import_modules(study.imports)
     planner = _Planner(study, folder, overrides, adapt or (lambda cfg: None))
     runs = {name: planner.runs_of(name) for name in study.detectors}
     return Plan(study, runs, planner.inputs, planner.folders)
@@ -70,7 +78,7 @@ class _Planner:
 
     def runs_of(self, name: str) -> dict[str, list[Run]]:
         detector, runs = self.study.detectors[name], {}
-        with blaming(name, BASELINE):
+        with _blaming(name, BASELINE):
             base = self._load(detector.recipe)
             if not base.DATASETS.TRAIN or not base.DATASETS.TEST:
                 raise UserError("DATASETS.TRAIN and DATASETS.TEST must each name a data set")
@@ -78,7 +86,7 @@ class _Planner:
             shared = self._shared_run(name, baseline)
             runs[BASELINE] = self._runs(name, BASELINE, baseline, shared)
         for arm, settings in self.study.arms.items():
-            with blaming(name, arm):
+            with _blaming(name, arm):
                 of_start = {"MODEL.WEIGHTS", "MODEL.FIRST_STAGE", *image_keys(base)}
                 if shared and (keys := sorted(of_start & set(settings))):
                     raise UserError(f"{keys[0]} comes from the run that all arms start from")
@@ -145,12 +153,12 @@ def _set(cfg: CfgNode, settings: Settings) -> None:
 
 
 def _period(steps: int, times: int) -> int:
-    """Whole logging periods, so that a resumed run logs what an unbroken one does."""
+    """Round to whole logging periods, so that a resumed run logs what an unbroken one does."""
     return LOG_PERIOD * math.ceil(steps / times / LOG_PERIOD)
 
 
 @contextmanager
-def blaming(detector: str, arm: str) -> Iterator[None]:
+def _blaming(detector: str, arm: str) -> Iterator[None]:
     try:
         yield
     except MissingData:
@@ -158,3 +166,70 @@ def blaming(detector: str, arm: str) -> Iterator[None]:
     except UserError as error:
         place = detector if arm == BASELINE else f"{detector}, arm {arm}"
         raise UserError(f"{place}: {error}") from None
+
+
+def check_plan(plan: Plan) -> None:
+    """Check that the classes, the settings by class, the model and the metric suit the data."""
+    for detector, arms in plan.runs.items():
+        metric = plan.study.detectors[detector].metric
+        for arm, runs in arms.items():
+            is_scored, is_done = arm == BASELINE and metric, all(run.finished for run in runs)
+            if arm != BASELINE and is_done:
+                continue
+            cfg = runs[0].cfg()
+            cfg.MODEL.DEVICE = "cpu"
+            # A misspelt class in a study's settings is as much a fault as in an override.
+            sources_of(cfg).update(dict.fromkeys(cfg.DATASETS.KEEP, Source.OVERRIDE))
+            with _blaming(detector, arm):
+                cfg, _, _, testing = resolve(cfg, Purpose.TRAIN, load=plan.inputs.dataset)
+                for name, dataset in testing.items():
+                    _check_labels(name, dataset, cfg.DATASETS.CLASSES)
+                if arm == BASELINE:  # all arms have its data
+                    is_old = all(run.finished for each in arms.values() for run in each)
+                    overlaps(plan, runs[0], allowed=is_old or cfg.DATASETS.ALLOW_OVERLAP)
+                if not is_done:
+                    build_detector(cfg)
+                for name, dataset in testing.items() if is_scored else ():
+                    _check_metric(str(metric), _metrics_of(cfg, dataset), name)
+
+
+def overlaps(plan: Plan, run: Run, *, allowed: bool) -> list[str]:
+    """Apply `check_overlap` to a run's training sets, and to those of the run it starts from."""
+
+    def datasets(owner: Run, key: str) -> dict[str, Dataset]:
+        return {name: plan.inputs.dataset(owner.cfg(), name) for name in owner.config[key]}
+
+    testing, owners = datasets(run, "DATASETS.TEST"), filter(None, (run, run.start_from))
+    return [
+        remark
+        for owner in owners
+        for remark in check_overlap(datasets(owner, "DATASETS.TRAIN"), testing, allowed=allowed)
+    ]
+
+
+def _check_labels(name: str, dataset: Dataset, classes: Sequence[str]) -> None:
+    if not dataset.labelled or dataset.labelled_classes().isdisjoint(classes):
+        raise UserError(
+            f"the test set {name} has no labels of {', '.join(classes)}, so it gives no scores to "
+            "compare"
+        )
+
+
+def _check_metric(metric: str, known: list[str], dataset: str) -> None:
+    if re.sub("^(segm|keypoints)/", "bbox/", metric) not in known:  # no detection has a mask
+        nearest = ", ".join(get_close_matches(metric, known, n=5, cutoff=0))
+        raise UserError(f"{dataset} gives no metric {metric}. The nearest are {nearest}.")
+
+
+def _metrics_of(cfg: CfgNode, dataset: Dataset) -> list[str]:
+    """List the metrics of its evaluator, by having it score no detections at all."""
+    is_3d = spec_of(cfg).pipeline.sensors.is_3d
+    boxes = Boxes3D(torch.zeros(0, 7)) if is_3d else Boxes(torch.zeros(0, 4))
+    fields = {"pred_boxes": boxes, "scores": torch.zeros(0), "pred_classes": torch.zeros(0).long()}
+    with tempfile.TemporaryDirectory() as folder:
+        evaluator = dataset.evaluator(dataset, cfg, Path(folder))
+        evaluator.reset()
+        nothing = {"instances": Instances((0, 0), **fields)}
+        for frame in dataset.frames:
+            evaluator.process([{"image_id": frame.name}], [nothing])
+        return list(evaluator.evaluate())

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ REVISION = 2
 # These do not change what a run learns.
 _FREE = (
     *("OUTPUT_DIR", "MODEL.DEVICE", "DATALOADER.NUM_WORKERS", "SOLVER.COMPILE"),
-    *("SOLVER.CHECKPOINT_PERIOD", "TEST.EVAL_PERIOD", "DATASETS.ALLOW_OVERLAP"),
+    *("SOLVER.CHECKPOINT_PERIOD", "TEST.EVAL_PERIOD", "DATASETS.ALLOW_OVERLAP", "CUDNN_BENCHMARK"),
     *("SOLVER.REFERENCE_WORLD_SIZE", "SOLVER.MAX_IMS_PER_BATCH"),  # a run is scaled already
 )
 # Keys that have joined, or left, those which DATASETS.KEEP lists.
@@ -65,7 +65,7 @@ class Run(NamedTuple):
         return cfg
 
     def outcome(self) -> dict[str, Any]:
-        """Empty until the run has finished or failed."""
+        """Read outcome.json, which is empty until the run has finished or failed."""
         path = self.folder / "outcome.json"
         return _read(path) if path.exists() else {}
 
@@ -107,9 +107,9 @@ class RunFolders:
     def find(
         self, label: str, config: dict[str, Any], inputs: dict[str, Any], edited: float
     ) -> Path:
-        """`inputs` are digests of what the config only names: data, weights and code.
+        """Return a run's folder. `inputs` are digests of its data, weights and imported code.
 
-        An undigested run stands, and takes them on, unless they were `edited` after its plan.
+        A stored run that has no digests is kept, unless those were `edited` after its plan.
         """
         plan = {"config": config, "inputs": inputs}
         identity = _identity(plan)
@@ -125,11 +125,15 @@ class RunFolders:
         return self.known[identity]
 
     def empty(self, runs: Sequence[Run]) -> None:
-        """Delete what they have trained, and what any run has that started from one of them."""
+        """Delete what these runs have trained, and likewise any run that started from one."""
         names = {run.folder.name for run in runs}
         for folder in set(self.known.values()):
             if names & {folder.name, _read(folder / "plan.json")["inputs"].get("start_from")}:
-                _empty(folder)
+                with claim(folder, f"a job is still at work in {folder}: stop it first"):
+                    # First, so that a half-emptied run is not finished.
+                    (folder / "outcome.json").unlink(missing_ok=True)
+                    remove_run(folder)  # a job that is still in Slurm's queue stays its job
+                    remove_run(folder / "first_stage")
 
     def save(self) -> None:
         for folder, plan in self.unsaved.items():
@@ -138,25 +142,21 @@ class RunFolders:
         self.unsaved = {}
 
 
-def job_lock(folder: Path) -> FileLock:
-    """Held by the job that is at work in a run's folder."""
+def lock_of(folder: Path) -> FileLock:
+    """The lock that is held by the study, or the job, at work in a folder."""
     return FileLock(folder / ".lock")
 
 
-def _empty(folder: Path) -> None:
-    """A job that is still in Slurm's queue stays the run's job."""
+def claim(folder: Path, refusal: str) -> AbstractContextManager[Any]:
+    """Take the folder's lock without waiting for it."""
     try:
-        with job_lock(folder).acquire(timeout=0):
-            # First, so that a half-emptied run is not finished.
-            (folder / "outcome.json").unlink(missing_ok=True)
-            remove_run(folder)
-            remove_run(folder / "first_stage")
+        return lock_of(folder).acquire(timeout=0)
     except Timeout:
-        raise UserError(f"a job is still at work in {folder}: stop it first") from None
+        raise UserError(refusal) from None
 
 
 def plain_config(cfg: CfgNode) -> dict[str, Any]:
-    """By dotted key, in JSON's types."""
+    """Flatten a config to dotted keys, with values of JSON's types."""
     return json.loads(json.dumps(dict(flatten(cfg))))
 
 
@@ -172,7 +172,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _as_released(plan: dict[str, Any]) -> dict[str, Any]:
-    """What an undigested plan would hold of it."""
+    """Reduce a plan to what the first release stored, which had no digests of files or imports."""
     inputs = {key: v for key, v in plan["inputs"].items() if key not in ("files", "imports")}
     kept = [key for key in plan["config"].get("DATASETS.KEEP", []) if not _KEPT_SINCE.match(key)]
     return {"config": {**plan["config"], "DATASETS.KEEP": kept}, "inputs": inputs}

@@ -14,13 +14,13 @@ from dw2d3d.structures import Found, Frame
 from dw2d3d.viz import draw_bev, draw_boxes_2d, draw_boxes_3d
 
 _INDOOR_RANGE = (0.0, -4.0, -2.0, 7.0, 4.0, 2.0)  # once rotated to face along x
-_QUARTER_TURN = np.array([[0, -1], [1, 0]])
+_QUARTER_ROTATION = np.array([[0, -1], [1, 0]])
 
 
 def draw_frame(
     frame: Frame, found: Found, truth: np.ndarray, point_range: Sequence[float]
 ) -> dict[str, Image.Image]:
-    """Its "image" if it has one, and for 3D boxes the "bev", the bird's-eye view."""
+    """Draw the frame's "image" if it has one, and for 3D boxes its "bev", the bird's-eye view."""
     views = {}
     if frame.has_image:
         image = Image.fromarray(read_image(frame, "RGB"))
@@ -39,4 +39,4 @@ def draw_frame(
 
 def _facing_x(rows: np.ndarray) -> np.ndarray:
     """Points or boxes of an indoor scene, whose camera looks along y, as if it looked along x."""
-    return np.c_[rows[:, :2] @ _QUARTER_TURN, rows[:, 2:6], rows[:, 6:] - np.pi / 2]
+    return np.c_[rows[:, :2] @ _QUARTER_ROTATION, rows[:, 2:6], rows[:, 6:] - np.pi / 2]

@@ -1,4 +1,4 @@
-"""The look of true and detected boxes, whichever view their lines come from."""
+"""The look of ground truth and detections, whichever view their lines come from."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def draw_outlines(
     best_first = np.argsort(-np.asarray(scores), kind="stable")
     outlines = [_clip(lines * _OVERSAMPLING, size) for lines in detections]
     strokes = [(outlines[i], class_colour(names[i]), 1.8 * weight) for i in best_first[::-1]]
-    # The truth goes on top, where even a perfect detection cannot hide it.
+    # The ground truth goes on top, where even a perfect detection cannot hide it.
     for lines in truth:
         dashes = _dashes(_clip(lines * _OVERSAMPLING, size), _DASH * weight)
         strokes += [(dashes, _INK + "90", 1.7 * weight), (dashes, "white", weight)]

@@ -12,8 +12,8 @@ import torch
 
 from dw2d3d.ops import box_corners
 from dw2d3d.structures.kitti_objects import BOX_EDGES
-from dw2d3d.viz.bev import viewpoint
 from dw2d3d.viz.outlines import class_colour
+from dw2d3d.viz.views import viewpoint
 
 Scene = dict[str, Any]
 
@@ -33,7 +33,7 @@ def scene_of(
     forward: tuple[float, float] = (1, 0),
     bounds: Sequence[float] | None = None,
 ) -> Scene:
-    """(P, 3) points, (N, 7) detections, best first, and (M, 7) true boxes, for `scenes_page`.
+    """(P, 3) points, (N, 7) detections, best first, and (M, 7) ground truth, for `scenes_page`.
 
     Args:
         forward: the x and y of the direction in which the view first looks.
@@ -43,11 +43,11 @@ def scene_of(
         reach = np.array(bounds)
         points = points[((points > reach[:3] - _MARGIN) & (points < reach[3:] + _MARGIN)).all(1)]
     points = points[np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]]
-    corners, true_corners = (box_corners(torch.tensor(x)).double().numpy() for x in (boxes, truth))
+    corners, gt_corners = (box_corners(torch.tensor(x)).double().numpy() for x in (boxes, truth))
     if len(points):  # WebGL draws in float32
         sensor = viewpoint(points.min(0), points.max(0))
-        points, corners, true_corners = (x - sensor for x in (points, corners, true_corners))
-    shown = np.concatenate([points, *corners, *true_corners, np.zeros((1, 3))])
+        points, corners, gt_corners = (x - sensor for x in (points, corners, gt_corners))
+    shown = np.concatenate([points, *corners, *gt_corners, np.zeros((1, 3))])
     low, high = shown.min(0) - 0.1, shown.max(0) + 0.1
     steps = ((points - low) / (high - low) * _STEPS).round().astype("<u2")
     return {
@@ -56,7 +56,7 @@ def scene_of(
         "high": high.tolist(),
         "forward": forward,
         "points": base64.b64encode(steps.T.tobytes()).decode(),
-        "truth": true_corners.round(3).tolist(),
+        "truth": gt_corners.round(3).tolist(),
         "boxes": [
             # Plotly reads tags and entities in its labels.
             {"name": html.escape(kind, quote=False), "colour": class_colour(kind), **box}

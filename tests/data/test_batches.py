@@ -12,10 +12,9 @@ from shapely import Polygon
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.formats.kitti import read_scan
-from dw2d3d.data.pipelines.images import ImageBatches
-from dw2d3d.data.pipelines.lidar import SceneBatches
 from dw2d3d.data.order import Shuffled
-from dw2d3d.data.pipelines.scan_store import ScanStore
+from dw2d3d.data.pipelines.images import ImageBatches
+from dw2d3d.data.pipelines.lidar import ScanStore, SceneBatches
 from dw2d3d.data.transforms.augment import augment
 from dw2d3d.ops import box_corners, points_in_boxes
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from dw2d3d.engine.domains import domain_of
 from PIL import Image
 
 from dw2d3d.config import load_config
 from dw2d3d.data.formats.kitti import read_scan
 from dw2d3d.data.transforms.fixed_point_resize import fixed_point_resize
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import box_corners
 
 UNSCALED = ["INPUT.LIDAR.INTENSITY_MAX", "1"]  # for the codes of `painted_streets`

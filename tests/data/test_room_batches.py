@@ -4,10 +4,10 @@ import pickle
 
 import pytest
 import torch
+from dw2d3d.engine.domains import domain_of
 
 from dw2d3d.config import load_config
 from dw2d3d.data.formats.sunrgbd import CLASSES, read_cloud
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.ops import from_box_frame, points_in_boxes
 from dw2d3d.ops.point_sampling import sample_points
 

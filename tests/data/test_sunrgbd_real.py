@@ -10,7 +10,7 @@ from scipy.io import loadmat
 
 from dw2d3d.data.formats.sunrgbd import read_cloud, read_sunrgbd_images, read_sunrgbd_scenes
 from dw2d3d.data.formats.sunrgbd.camera import Camera, decode_depth
-from dw2d3d.data.formats.sunrgbd.official import Frame
+from dw2d3d.data.formats.sunrgbd.preparing import Frame
 from dw2d3d.ops import box_corners, paired_iou_2d, points_in_boxes, to_box_frame
 
 

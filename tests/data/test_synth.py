@@ -23,9 +23,8 @@ from dw2d3d.data.synth.solids import (
     Scene,
     assemble,
 )
-from dw2d3d.data.synth.streets.camera import Camera
-from dw2d3d.data.synth.streets.labels import label
-from dw2d3d.data.synth.streets.lidar import Lidar
+from dw2d3d.data.synth.streets.dataset import label
+from dw2d3d.data.synth.streets.sensors import Camera, Lidar
 from dw2d3d.data.synth.streets.street import random_street
 from dw2d3d.errors import UserError
 from dw2d3d.ops import box_corners, points_in_boxes

@@ -18,7 +18,7 @@ from dw2d3d.data.formats.sunrgbd import (
 )
 from dw2d3d.data.synth import write_rooms
 from dw2d3d.data.synth.rooms.camera import DepthCamera
-from dw2d3d.data.synth.rooms.labels import label
+from dw2d3d.data.synth.rooms.dataset import label
 from dw2d3d.data.synth.rooms.room import random_room
 from dw2d3d.data.synth.solids import BOX, SCENERY, Material, Part, Scene, assemble
 from dw2d3d.errors import UserError

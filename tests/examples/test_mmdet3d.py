@@ -61,7 +61,7 @@ def heads(request, config):
     return build
 
 
-def truths(counts, width=7):
+def ground_truth(counts, width=7):
     boxes = F.pad(torch.tensor(BOXES), (0, width - 7))
     return [
         InstanceData(
@@ -80,7 +80,7 @@ def scene(head, counts=(3, 0, 2)):
     anchor_list = head.get_anchors(sizes, metas, "cpu")
     anchors = torch.cat([level.reshape(-1, width) for level in anchor_list[0]])
     *targets, count, _ = head.anchor_target_3d(
-        anchor_list, truths(counts, width), metas, num_classes=3, sampling=False
+        anchor_list, ground_truth(counts, width), metas, num_classes=3, sampling=False
     )
     labels, counted, wanted, _, directions, _ = (torch.cat(levels, 1) for levels in targets)
     logits = 4 * F.one_hot(labels, 4)[..., :3] - 2 + 2 * torch.randn(*labels.shape, 3)
@@ -93,7 +93,7 @@ def scene(head, counts=(3, 0, 2)):
         for rows in predictions:
             levels = rows.split([h * w * head.num_anchors for h, w in sizes], 1)
             maps.append([x.reshape(len(x), *s, -1).movedim(-1, 1) for x, s in zip(levels, sizes)])
-        losses = head.loss_by_feat(*maps, truths(counts, width), metas)
+        losses = head.loss_by_feat(*maps, ground_truth(counts, width), metas)
         return with_gradients({name: sum(levels) for name, levels in losses.items()}, predictions)
 
     return run, predictions, (anchors, labels, counted, wanted, directions, count)
@@ -112,7 +112,7 @@ def test_beta_zero_gives_the_stock_losses_and_gradients(heads):
 def test_dw_equals_a_loop_over_anchors(heads, slow_weights):
     ours, stock = heads(beta=2)
     run, predictions, (anchors, labels, counted, wanted, directions, count) = scene(stock)
-    logits, deltas, turns = predictions
+    logits, deltas, direction_logits = predictions
     samples, terms = [], []
     for frame, i in (labels < 3).nonzero().tolist():
         label = labels[frame, i].item()  # each object has a class of its own
@@ -125,7 +125,7 @@ def test_dw_equals_a_loop_over_anchors(heads, slow_weights):
         error = torch.cat([error[:6], error[6:7].sin(), error[7:]])
         class_term = sigmoid_focal_loss(logits[frame, i], torch.eye(3)[label]).sum()
         box_term = 2 * F.smooth_l1_loss(error, 0 * error, beta=1 / 9, reduction="sum")
-        direction_term = 0.2 * F.cross_entropy(turns[frame, i], directions[frame, i])
+        direction_term = 0.2 * F.cross_entropy(direction_logits[frame, i], directions[frame, i])
         terms.append(torch.stack([class_term, box_term, direction_term]))
     sums = sum(weight * term for weight, term in zip(slow_weights(samples), terms))
     negatives = logits[(labels == 3) & (counted > 0)]
@@ -144,7 +144,7 @@ def test_pointpillars_takes_a_training_step(config, counts):
     assert type(model.bbox_head).__name__ == "DWAnchor3DHead"
     before = copy.deepcopy(model.bbox_head.conv_cls.weight)
     points = torch.rand(2, 2000, 4) * torch.tensor([SIDE, SIDE, -2, 1])
-    frames = [Det3DDataSample(gt_instances_3d=truth) for truth in truths(counts)]
+    frames = [Det3DDataSample(gt_instances_3d=truth) for truth in ground_truth(counts)]
     optimizer = OptimWrapper(torch.optim.SGD(model.parameters(), 1e-4))
     logged = model.train_step(
         {"inputs": {"points": list(points)}, "data_samples": frames}, optimizer

@@ -8,9 +8,8 @@ from fvcore.nn import sigmoid_focal_loss
 
 from dw2d3d import detected_weight
 from dw2d3d.core import DetectedWeight, Weighting
-from dw2d3d.modeling.heads.anchor_assignment import assign
 from dw2d3d.modeling.heads.anchor_head import AnchorHead
-from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid, decode, encode
+from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid, assign, decode, encode
 from dw2d3d.ops import paired_iou_3d, wrap_angle
 
 CLASSES = [
@@ -51,8 +50,8 @@ def random_targets(seed, frames=2, count=10):
 
 def nearest_bev_iou(box, anchors):
     def rectangle(b):
-        turned = b[..., 6:].sin().abs() > b[..., 6:].cos().abs()
-        half = torch.where(turned, b[..., [4, 3]], b[..., [3, 4]]) / 2
+        crosswise = b[..., 6:].sin().abs() > b[..., 6:].cos().abs()
+        half = torch.where(crosswise, b[..., [4, 3]], b[..., [3, 4]]) / 2
         return b[..., :2] - half, b[..., :2] + half
 
     (low, high), (lows, highs) = rectangle(box), rectangle(anchors)
@@ -142,8 +141,8 @@ def slow_losses(predictions, boxes, labels, dw):
             box, label = boxes[frame, owners[i]], labels[frame, owners[i]]
             logits, residuals, directions = outputs[i].split([2, 7, 2])
             focal = sigmoid_focal_loss(logits, torch.eye(2)[label], 0.25, 2, "sum")
-            *errors, turn = residuals - encode(box, anchors[i])
-            errors = [error.abs() for error in [*errors, turn.sin()]]
+            *errors, yaw = residuals - encode(box, anchors[i])
+            errors = [error.abs() for error in [*errors, yaw.sin()]]
             l1 = sum(4.5 * e**2 if e < 1 / 9 else e - 1 / 18 for e in errors)
             backwards = int(math.cos(box[6]) < 0)
             terms.append(torch.stack([focal, 2 * l1, -0.2 * directions.log_softmax(0)[backwards]]))

@@ -2,10 +2,10 @@
 
 import torch
 
-from dw2d3d.data.transforms.scene_augmentation import move_points, move_projection
-from dw2d3d.modeling.backbones.image_cues import image_cues
+from dw2d3d.data.transforms.augment import move_points, move_projection
+from dw2d3d.modeling.backbones.image_features import image_cues
 from dw2d3d.structures import Cameras
-from dw2d3d.structures.rooms import Boxes2D
+from dw2d3d.structures.scenes import Boxes2D
 
 # u = 100 x / y + 50 and v = −100 z / y + 40.
 PROJECTION = torch.tensor([[100.0, 50, 0, 0], [0, 40, -100, 0], [0, 1, 0, 0]])
@@ -15,11 +15,11 @@ CORNERS = torch.tensor([[40, 20, 80, 60], [50, 30, 70, 50], [55, 0, 99, 79], [58
 SCORES = torch.tensor([[0.9, 0], [0, 0.5], [0, 0.7], [0.2, 0]])
 
 
-def cues(seeds, projection=PROJECTION, luck=None):
+def cues(seeds, projection=PROJECTION, noise=None):
     cameras = Cameras.stack([{"image": IMAGE, "projection": projection}])
-    luck = torch.rand(1, len(seeds), 3) if luck is None else luck
+    noise = torch.rand(1, len(seeds), 3) if noise is None else noise
     boxes, mean = Boxes2D(CORNERS[None], SCORES[None]), torch.tensor([1.0, 2, 3])
-    return [x[0] for x in image_cues(seeds[None], boxes, cameras, mean, luck)]
+    return [x[0] for x in image_cues(seeds[None], boxes, cameras, mean, noise)]
 
 
 def at_pixels(pixels, depth=2.0):

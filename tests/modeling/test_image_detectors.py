@@ -115,7 +115,7 @@ def test_equals_detectron2_with_dw_off_or_beta_zero(detector, dw):
 
 
 def slow_weights(samples, thresholds, beta):
-    """From (probabilities, label, decoded box, true box) for each positive."""
+    """From (probabilities, label, decoded box, ground-truth box) for each positive."""
     weights = []
     for probs, label, box, truth in samples:
         probs, t = probs.tolist(), thresholds[label]
@@ -216,7 +216,7 @@ def test_positives_know_their_object(detector):
     assert len(pairs) == len(positives.objects.unique()) == 6
 
 
-def test_appended_true_boxes_stay_out_of_the_statistics():
+def test_appended_ground_truth_stays_out_of_the_statistics():
     predictor = twins(config("faster"))[0].roi_heads.box_predictor
     truth = Boxes(torch.tensor([[0.0, 0, 10, 10]] * 2))
     rois = Boxes(torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 6]]))

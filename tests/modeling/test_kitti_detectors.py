@@ -5,21 +5,20 @@ import torch
 from torch.nn import functional as F
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.domains import domain_of
-from dw2d3d.modeling.backbones.sparse_decoder import SparseDecoder
-from dw2d3d.modeling.backbones.sparse_encoder import SparseEncoder
+from dw2d3d.modeling.backbones.sparse_network import SparseDecoder, SparseEncoder
 from dw2d3d.modeling.backbones.volume_network import VolumeNetwork
-from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.ops import Sites
 
 DETECTORS = ["second_dw", "parta2_dw", "mvxnet_dw", "imvoxelnet_dw"]
+CPU = torch.device("cpu")
 
 
 def demo(config, streets, *overrides):
     cfg = load_config(config, ["MODEL.DEVICE", "cpu", *overrides], demo=True)
     torch.manual_seed(0)
-    domain = domain_of(cfg)
-    return build_detector(cfg), domain, domain.load(f"kitti:{streets}:train").records
+    pipeline = spec_of(cfg).pipeline(cfg)
+    return build_detector(cfg), pipeline, pipeline.load(f"kitti:{streets}:train").frames
 
 
 def dense_layer(layer, volume, active, convolve=F.conv3d, kernel=(3, 3, 3), **window):
@@ -90,17 +89,13 @@ def test_seconds_anchors_reach_both_ends_of_the_range():
 
 @pytest.mark.parametrize("config", DETECTORS)
 def test_the_losses_reach_every_layer(streets, config):
-    model, domain, records = demo(config, streets)
-    # An untrained first stage proposes nothing good, so a few true boxes stand in.
-    batch = domain.training_batches(records)[range(1)]
+    model, pipeline, frames = demo(config, streets)
+    scenes, _ = pipeline.augment(pipeline.training_batches(frames)[range(1)])
     if config == "parta2_dw":
-        scenes = domain.scenes(batch)[0]
+        # An untrained first stage proposes nothing good, so the ground truth stands in.
         truth, labels = scenes.boxes[scenes.labels >= 0], scenes.labels[scenes.labels >= 0]
         model.head.decode_best = lambda *_: (truth[None] + 0.03, torch.eye(3)[labels][None])
-        losses = model.losses(scenes)[0]
-    else:
-        losses = domain.losses(model, batch)[0]
-    sum(losses.values()).backward()
+    sum(model.losses(scenes)[0].values()).backward()
     unreached = [k for k, v in model.named_parameters() if v.grad is None or not v.grad.any()]
     # ImVoxelNet reads only the finest level.
     assert all(config == "imvoxelnet_dw" and "fpn_output" in name for name in unreached)
@@ -108,18 +103,18 @@ def test_the_losses_reach_every_layer(streets, config):
 
 @pytest.mark.parametrize("config", DETECTORS)
 def test_detections_do_not_depend_on_the_rest_of_the_batch(streets, config):
-    model, domain, records = demo(config, streets, "MODEL.ANCHOR_HEAD.SCORE_THRESH_TEST", "0")
-    inputs = domain.test_inputs(records)
-    frames = [inputs[0], {**inputs[1], "points": torch.zeros(0, 4)}, inputs[2]]
+    model, pipeline, frames = demo(config, streets, "MODEL.ANCHOR_HEAD.SCORE_THRESH_TEST", "0")
+    inputs = list(map(pipeline.test_input, frames[:3]))
+    inputs[1]["points"] = torch.zeros(0, 4)
     with torch.no_grad():
         for _ in range(20):  # gives batch norm real statistics
-            model.train().detect(model.as_scenes(frames))
-        together = model.eval()(frames)
+            model.train().detect(pipeline.collate(inputs, CPU))
+        together = model.eval()(inputs)
         for index in (0, 2):
-            alone, among = model([frames[index]])[0]["instances"], together[index]["instances"]
+            alone, among = model([inputs[index]])[0]["instances"], together[index]["instances"]
             assert len(alone) > 3 and alone.scores.equal(alone.scores.sort(descending=True)[0])
             torch.testing.assert_close(alone.scores[:3], among.scores[:3])
-        assert model([frames[1]])[0]["instances"].pred_boxes.tensor.isfinite().all()
+        assert model([inputs[1]])[0]["instances"].pred_boxes.tensor.isfinite().all()
     assert together[0]["instances"].scores[0] != together[2]["instances"].scores[0]
 
 
@@ -139,51 +134,51 @@ class Coordinates(torch.nn.Module):
         return levels
 
 
-def pixels_of(points, record, frame):
-    u, v, depth = torch.from_numpy(record["calibration"].project(points.numpy())).unbind(-1)
-    height, width = frame["image"].shape[1:]
-    scaled = [u / depth * width / record["width"], v / depth * height / record["height"]]
+def pixels_of(points, frame, given):
+    u, v, depth = torch.from_numpy(frame.calibration.project(points.numpy())).unbind(-1)
+    height, width = given["image"].shape[1:]
+    scaled = [u / depth * width / frame.size[1], v / depth * height / frame.size[0]]
     return torch.stack(scaled, -1).float(), depth
 
 
 def test_each_cell_of_the_volume_holds_the_pixel_that_it_falls_on(streets):
     bounds = ["MODEL.POINT_RANGE", "-4,-6,-2,12,6,0", "MODEL.IMVOXELNET.CELL_SIZE", "0.5"]
-    model, domain, records = demo("imvoxelnet", streets, *bounds)
+    model, pipeline, frames = demo("imvoxelnet", streets, *bounds)
     model.backbone, seen = Coordinates(model.backbone), []
     model.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
-    frame = domain.test_inputs(records)[0]
-    model.eval()([frame])
+    given = pipeline.test_input(frames[0])
+    model.eval()([given])
     axes = [torch.arange(low + 0.25, high, 0.5) for low, high in ((-2, 0), (-6, 6), (-4, 12))]
     centres = torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], 3)
-    pixels, depth = pixels_of(centres, records[0], frame)
-    padded = torch.tensor(model.as_scenes([frame]).cameras.images.shape[:1:-1])
+    pixels, depth = pixels_of(centres, frames[0], given)
+    padded = torch.tensor(pipeline.collate([given], CPU).cameras.images.shape[:1:-1])
     on_image = ((pixels > 0) & (pixels < padded)).all(3)
     assert (on_image & (depth < 0)).any() and seen[0][2].bool().equal(on_image & (depth > 0))
     assert (seen[0][:2].movedim(0, 3) - pixels)[seen[0][2] > 0].abs().max() <= 2.001
 
 
 def test_each_point_carries_the_image_features_behind_it(streets):
-    model, domain, records = demo("mvxnet", streets)
+    model, pipeline, frames = demo("mvxnet", streets)
     model.backbone, seen = Coordinates(model.backbone), {}
     for conv in model.laterals.values():
         torch.nn.init.dirac_(conv.weight), torch.nn.init.zeros_(conv.bias)
     for name in ("point_in", "from_image"):
         layer = model.get_submodule(name)
         layer.register_forward_pre_hook(lambda _, x, name=name: seen.update({name: x[0]}))
-    frame = domain.test_inputs(records)[0]
+    given = pipeline.test_input(frames[0])
     with torch.no_grad():
-        model.eval()([frame])
-    pixels, _ = pixels_of(seen["point_in"][:, :3], records[0], frame)
-    clear = ((pixels > 16) & (pixels < torch.tensor(frame["image"].shape[:0:-1]) - 16)).all(1)
+        model.eval()([given])
+    pixels, _ = pixels_of(seen["point_in"][:, :3], frames[0], given)
+    clear = ((pixels > 16) & (pixels < torch.tensor(given["image"].shape[:0:-1]) - 16)).all(1)
     assert clear.sum() > 500
     for level in seen["from_image"].chunk(len(model.laterals), 1):
         torch.testing.assert_close(level[clear, :2], pixels[clear], rtol=0, atol=1e-2)
 
 
 def test_padding_is_zero_after_normalising(streets):
-    model, *_ = demo("imvoxelnet", streets)
+    model, pipeline, _ = demo("imvoxelnet", streets)
     grey = {"image": torch.full((3, 40, 50), 200, dtype=torch.uint8), "projection": torch.eye(3, 4)}
-    images = model.normalizer(model.as_scenes([grey]).cameras)
+    images = model.normalizer(pipeline.collate([grey], CPU).cameras)
     expected = torch.zeros(1, 3, 64, 64)
     expected[:, :, :40, :50] = torch.tensor([1.307047, 1.465686, 1.681394]).view(3, 1, 1)
     torch.testing.assert_close(images, expected)

@@ -8,11 +8,10 @@ from torch.nn import functional as F
 
 from dw2d3d.config import load_config
 from dw2d3d.data.pipelines.camera import CameraDraws
-from dw2d3d.engine.domains import domain_of
-from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.ops.fixed_shapes import trace
+from dw2d3d.structures import Scenes
 from dw2d3d.structures.batches import map_tensors
-from dw2d3d.structures.rooms import Rooms
 
 DETECTORS = ["pointpillars", "second", "parta2", "mvxnet", "imvoxelnet", "votenet", "imvotenet"]
 SPARSE = ["second", "parta2", "mvxnet"]
@@ -25,21 +24,22 @@ class Case:
     def __init__(self, name, data):
         cfg = load_config(f"{name}_dw", SETTINGS.split(), demo=True)
         torch.manual_seed(0)
-        self.domain, self.model = domain_of(cfg), build_detector(cfg).train()
-        batch = self.domain.training_batches(self.domain.load(data).records)[range(2)]
-        self.batch = self.model.prepare(batch)
+        self.spec, self.model = spec_of(cfg), build_detector(cfg).train()
+        pipeline = self.spec.pipeline(cfg)
+        batch = pipeline.training_batches(pipeline.load(data).frames)[range(2)]
+        self.batch = self.spec.prepare(self.model, batch)
         if name in SPARSE:
             self.batch = map_tensors(as_float64, self.batch)
             self.model.double()
         self.start = copy.deepcopy(self.model.state_dict())
-        if isinstance(batch, Rooms):  # untrained votes stay too far from the true centres
+        if isinstance(batch, Scenes):  # untrained votes stay too far from the objects' centres
             batch.boxes[..., :3] = batch.points[:, : batch.boxes.shape[1]]
         if name == "parta2":
-            self._propose_the_truth()
+            self._propose_the_ground_truth()
 
-    def _propose_the_truth(self):
+    def _propose_the_ground_truth(self):
         """An untrained first stage would give the second no positive."""
-        boxes, labels = self.domain.scenes(self.batch)[0][2:4]
+        boxes, labels = self.spec.pipeline.augment(self.batch)[0][2:4]
         boxes = torch.where(labels[..., None] >= 0, boxes + 0.03, torch.nan)
         self.model.head.decode_best = lambda *_: (boxes, torch.eye(3).to(boxes)[labels])
 
@@ -47,7 +47,7 @@ class Case:
         """The losses, statistics, gradients and buffers after one step; and its demands."""
         self.model.load_state_dict(self.start), self.model.zero_grad(), torch.manual_seed(0)
         (losses, statistics), demands = trace(
-            lambda: self.domain.losses(self.model, batch), capacities
+            lambda: self.spec.losses(self.model, batch), capacities
         )
         sum(losses.values()).backward()
         gradients = {k: v.grad for k, v in self.model.named_parameters() if v.grad is not None}
@@ -94,7 +94,7 @@ def with_padding(batch, boxes=3, points=500):
 
     if isinstance(batch, CameraDraws):
         return batch._replace(draws=with_padding(batch.draws))
-    if isinstance(batch, Rooms):
+    if isinstance(batch, Scenes):
         return batch._replace(boxes=longer(batch.boxes, boxes), labels=masked(batch.labels, boxes))
     return batch._replace(
         points=longer(batch.points, points),
@@ -109,7 +109,7 @@ def with_padding(batch, boxes=3, points=500):
 def without_boxes(batch, frames):
     if isinstance(batch, CameraDraws):
         return batch._replace(draws=without_boxes(batch.draws, frames))
-    names = ["labels"] if isinstance(batch, Rooms) else ["own_labels", "drawn_labels"]
+    names = ["labels"] if isinstance(batch, Scenes) else ["own_labels", "drawn_labels"]
     batch = copy.deepcopy(batch)
     for name in names:
         getattr(batch, name)[frames] = -1
@@ -121,7 +121,7 @@ def without_points(batch, frames):
     if isinstance(batch, CameraDraws):
         return batch._replace(draws=without_points(batch.draws, frames))
     points = batch.points.clone()
-    points[frames] = 0 if isinstance(batch, Rooms) else points[frames] + 1000
+    points[frames] = 0 if isinstance(batch, Scenes) else points[frames] + 1000
     return batch._replace(points=points)
 
 
@@ -142,7 +142,7 @@ def test_empty_frames_train_in_both_paths(case, no_boxes, no_points):
 @pytest.mark.parametrize("case", ["pointpillars", *SPARSE], indirect=True)
 def test_an_overflow_shows_in_the_demands_and_reads_nothing_out_of_bounds(case):
     with torch.no_grad():
-        _, demands = trace(lambda: case.domain.losses(case.model, case.batch))
+        _, demands = trace(lambda: case.spec.losses(case.model, case.batch))
     capacities = [int(demand.count) // 2 + 1 for demand in demands]
     _, demands = case.step(case.batch, capacities)
     assert any(demand.count > capacity for demand, capacity in zip(demands, capacities))

@@ -14,8 +14,7 @@ from dw2d3d.config import load_config
 from dw2d3d.core import DetectedWeight, Weighting
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.modeling.heads.part_head import VoxelCentres, part_features, part_losses
-from dw2d3d.modeling.heads.roi_losses import decode_in_roi, encode_in_roi, roi_losses
-from dw2d3d.modeling.heads.roi_network import roi_aware_pool
+from dw2d3d.modeling.heads.roi_head import decode_in_roi, encode_in_roi, roi_aware_pool, roi_losses
 from dw2d3d.modeling.heads.roi_proposals import Rois, Targets, propose, sample
 from dw2d3d.ops import box_corners, paired_iou_3d
 
@@ -94,7 +93,7 @@ def test_only_likely_foreground_passes_its_parts_on():
     torch.testing.assert_close(part_features(probs.logit()), expected)
 
 
-def test_training_nms_ignores_headings_and_testing_nms_does_not():
+def test_training_nms_ignores_yaw_and_testing_nms_does_not():
     boxes = CAR.repeat(3, 1)
     boxes[1, 6], boxes[2, 0] = 1.5, 20
     probs = torch.tensor([[[0.9, 0], [0, 0.8], [0.7, 0]]])
@@ -131,7 +130,7 @@ def test_rois_are_drawn_in_the_recipes_shares(offered, expected):
     assert len(rois.boxes[bands == 0].unique(dim=0)) == expected[0]
 
 
-def test_coding_is_in_the_rois_frame_and_never_turns_a_box_round():
+def test_coding_is_in_the_rois_frame_and_never_reverses_its_yaw():
     roi = torch.tensor([[10, 5, -1, 4, 3, 2, math.pi / 2]])
     box = torch.tensor([[9, 7, 0, 8, 3, 2, -math.pi / 2 + 0.1]])
     residuals = torch.tensor([[0.4, 0.2, 0.5, math.log(2), 0, 0, 0.1]])
@@ -151,7 +150,7 @@ def test_roi_losses_equal_a_loop(dw):
     refined, terms = decode_in_roi(residuals, boxes), []
     positive = (ious >= 0.55).nonzero()[:, 0]
     for row in positive:
-        either = [truth[row] + torch.tensor([0] * 6 + [turn]) for turn in (0, math.pi)]
+        either = [truth[row] + torch.tensor([0] * 6 + [yaw]) for yaw in (0, math.pi)]
         distances = [(box_corners(refined[row]) - box_corners(b)).norm(dim=1) for b in either]
         corner = sum(d**2 / 2 if d < 1 else d - 0.5 for d in torch.minimum(*distances)) / 8
         errors = (residuals - encode_in_roi(truth, boxes))[row].abs()

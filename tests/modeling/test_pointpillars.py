@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from dw2d3d.config import load_config
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.modeling.backbones.pillar_encoder import PillarEncoder
-from dw2d3d.modeling.build import build_detector
+from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.ops import VoxelGrid, voxelize
 from dw2d3d.ops.fixed_shapes import trace
 
@@ -71,8 +70,9 @@ def test_the_recipe_has_the_reference_layers():
 
 def test_the_training_step_is_one_graph_of_fixed_shapes(streets):
     cfg = load_config("pointpillars_dw", ["MODEL.DEVICE", "cpu"], demo=True)
-    domain, model = domain_of(cfg), build_detector(cfg)
-    batches = domain.training_batches(domain.load(f"kitti:{streets}:train").records)
+    spec, model = spec_of(cfg), build_detector(cfg)
+    pipeline = spec.pipeline(cfg)
+    batches = pipeline.training_batches(pipeline.load(f"kitti:{streets}:train").frames)
     graphs = []
 
     def record(graph, _):
@@ -81,11 +81,11 @@ def test_the_training_step_is_one_graph_of_fixed_shapes(streets):
 
     @torch.compile(backend=record, fullgraph=True, dynamic=False)
     def traced(draws):
-        return trace(lambda: domain.losses(model, draws), capacities=[1024])[0]
+        return trace(lambda: spec.losses(model, draws), capacities=[1024])[0]
 
     for step in range(3):
         draws = batches[range(2 * step, 2 * step + 2)]
-        torch.testing.assert_close(traced(draws), domain.losses(model, draws))
+        torch.testing.assert_close(traced(draws), spec.losses(model, draws))
     assert len(graphs) == 1
     assert ".item(" not in graphs[0].code and "nonzero(" not in graphs[0].code
 

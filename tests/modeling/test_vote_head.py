@@ -8,9 +8,15 @@ from torch.nn import functional as F
 
 from dw2d3d import detected_weight
 from dw2d3d.core import DetectedWeight, Weighting
-from dw2d3d.modeling.heads.vote_head import VoteHead
-from dw2d3d.modeling.heads.vote_losses import proposal_losses, vote_loss
-from dw2d3d.modeling.heads.vote_proposals import Proposals, decode, encode_heading, output_widths
+from dw2d3d.modeling.heads.vote_head import (
+    Proposals,
+    VoteHead,
+    decode,
+    encode_heading,
+    output_widths,
+    proposal_losses,
+    vote_loss,
+)
 from dw2d3d.ops import paired_iou_3d, points_in_boxes, wrap_angle
 
 MEANS = torch.tensor([[2.0, 1.5, 1.0], [0.8, 0.9, 1.2], [1.0, 1.0, 1.0]])
@@ -58,7 +64,7 @@ def slow_losses(proposals, boxes, labels, dw):
                 objectness.append(-0.8 * one.objectness.log_softmax(0)[1])
                 box, label = own[distances.argmin()], classes[distances.argmin()]
                 heading = int((box[6] + math.pi / 12) % (2 * math.pi) / (math.pi / 6))
-                turn = wrap_angle(box[6] - heading * math.pi / 6) / (math.pi / 12)
+                residual = wrap_angle(box[6] - heading * math.pi / 6) / (math.pi / 12)
                 stretch = box[3:6] / MEANS[label] - 1
                 terms.append(
                     [
@@ -67,7 +73,7 @@ def slow_losses(proposals, boxes, labels, dw):
                         F.cross_entropy(one.sizes, label),
                         10 / 3 * F.smooth_l1_loss(one.stretches[label], stretch, reduction="sum"),
                         F.cross_entropy(one.headings, torch.tensor(heading)),
-                        10 * F.smooth_l1_loss(one.turns[heading], turn),
+                        10 * F.smooth_l1_loss(one.yaw_residuals[heading], residual),
                     ]
                 )
                 iou = paired_iou_3d(decoded[frame, number], box)
@@ -97,12 +103,12 @@ def test_the_proposal_losses_and_their_gradients_equal_a_loop(dw):
 
 
 def perfect(boxes, labels, objectness):
-    heading, turn = encode_heading(boxes[:, 6])
+    heading, residual = encode_heading(boxes[:, 6])
     classes, stretches = 4 * torch.eye(3)[labels], boxes[:, None, 3:6] / MEANS - 1
     logits = F.pad(torch.tensor(objectness).logit()[:, None], (1, 0))
     fields = [boxes[:, :3], logits, classes, boxes[:, :3], torch.eye(12)[heading]]
     return Proposals(
-        *(x[None] for x in [*fields, turn[:, None].expand(-1, 12), classes, stretches])
+        *(x[None] for x in [*fields, residual[:, None].expand(-1, 12), classes, stretches])
     )
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dw2d3d.ops.counting import running_count
+from dw2d3d.ops.fixed_shapes import running_count
 
 
 @pytest.mark.parametrize("length", [1, 511, 512, 513, 5000])

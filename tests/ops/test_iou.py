@@ -79,8 +79,8 @@ def shapely_ious(a, b):
         footprints, bottoms, tops, volumes = [], [], [], []
         for x, y, z, length, width, height, yaw in pair:
             upright = box(-length / 2, -width / 2, length / 2, width / 2)
-            turned = affinity.rotate(upright, yaw, (0, 0), use_radians=True)
-            footprints.append(affinity.translate(turned, x - pair[0][0], y - pair[0][1]))
+            rotated = affinity.rotate(upright, yaw, (0, 0), use_radians=True)
+            footprints.append(affinity.translate(rotated, x - pair[0][0], y - pair[0][1]))
             bottoms.append(z - height / 2)
             tops.append(z + height / 2)
             volumes.append(length * width * height)
@@ -171,7 +171,7 @@ def test_gradients_match_finite_differences(iou, kind):
 def test_gradients_are_bounded_at_kinks(iou, kind):
     a, b = (x.float().requires_grad_() for x in pairs(kind, 2000))
     iou(a, b).sum().backward()
-    # Moving or turning boxes of 0.5 to 5 m cannot change their IoU faster.
+    # Moving or rotating boxes of 0.5 to 5 m cannot change their IoU faster.
     assert a.grad.abs().max() < 20 and b.grad.abs().max() < 20
 
 

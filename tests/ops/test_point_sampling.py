@@ -3,14 +3,8 @@
 import pytest
 import torch
 
-from dw2d3d.ops.point_sampling import (
-    PyramidShape,
-    ball_query,
-    farthest_points,
-    group,
-    interpolate,
-    three_nearest,
-)
+from dw2d3d.modeling.backbones import pointnet
+from dw2d3d.ops.point_sampling import ball_query, farthest_points, group, interpolate, three_nearest
 
 
 @pytest.fixture(params=["cube", "lattice", "outliers", "one place"])
@@ -75,14 +69,19 @@ def test_grouping(clouds):
     assert group(clouds, index).equal(torch.stack([c[i] for c, i in zip(clouds, index)]))
 
 
-def test_the_pyramid_equals_sampling_each_level_from_the_one_before(clouds):
-    shape = PyramidShape((40, 20, 8), (0.3, 0.6, 1.0), (8, 6, 4), steps_back=1)
-    pyramid, levels = shape.build(clouds), [clouds[1]]
-    for groups, count, radius, neighbours in zip(pyramid.groups, *shape[:3]):
+def test_pointnet_equals_sampling_each_level_from_the_one_before(clouds, monkeypatch):
+    shape = (40, 20, 8), (0.3, 0.6, 1.0), (8, 6, 4)
+    network, pooled, spread = pointnet.PointNet2(*shape, [[4]] * 3, [[4]]), [], []
+    for pool in network.down:
+        pool.register_forward_pre_hook(lambda _, inputs: pooled.append(inputs[2:]))
+    monkeypatch.setattr(pointnet, "interpolate", lambda *x: spread.append(x[3]) or interpolate(*x))
+    network(clouds)
+    levels = [clouds[1]]
+    for (centres, balls), count, radius, neighbours in zip(pooled, *shape):
         levels.append(levels[-1][slow_farthest(levels[-1], count)])
-        assert clouds[1, pyramid.order[1, :count]].equal(levels[-1])
-        assert groups[1].tolist() == slow_ball(*levels[-2:], radius, neighbours)
-    (nearest,) = pyramid.nearest
+        assert centres[1].equal(levels[-1])
+        assert balls[1].tolist() == slow_ball(*levels[-2:], radius, neighbours)
+    (nearest,) = spread
     assert nearest[1].tolist() == squared(*levels[-2:]).sort(stable=True)[1][:, :3].tolist()
 
 

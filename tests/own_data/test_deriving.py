@@ -7,27 +7,25 @@ import torch
 import yaml
 
 from dw2d3d.config import load_config
-from dw2d3d.config.loading import SHIPPED
-from dw2d3d.config.values import flatten
-from dw2d3d.data.transforms.origin import local_records
-from dw2d3d.engine.classes import set_classes
-from dw2d3d.engine.domains import domain_of
-from dw2d3d.engine.set_up import load_datasets
-from dw2d3d.modeling.build import build_detector
-from dw2d3d.modeling.heads.anchor_assignment import assign
-from dw2d3d.modeling.lidar.deriving import derive_settings, training_classes
-from dw2d3d.modeling.lidar.deriving.by_class import best_anchor_ious
+from dw2d3d.config.loading import SHIPPED, apply_overrides
+from dw2d3d.config.values import Source, flatten
+from dw2d3d.data.transforms.origin import local_frames
+from dw2d3d.engine.resolve import Purpose, resolve
+from dw2d3d.modeling.build import build_detector, spec_of
+from dw2d3d.modeling.heads.anchors import assign
 
 CLASSES = ("bike rider", "vehicle", "walker")
 
 
+def pipeline_of(cfg):
+    return spec_of(cfg).pipeline(cfg)
+
+
 def derived(config, name, overrides=""):
-    """With no typed keys, as a study trains."""
-    cfg = load_config(config, overrides.split())
-    training = load_datasets(domain_of(cfg), [name])
-    set_classes(cfg, training_classes(cfg, training), ())
-    derive_settings(cfg, training)
-    return cfg
+    """The config once it is fitted to this data, with its overrides set as a study sets them."""
+    cfg = load_config(config)
+    apply_overrides(cfg, overrides.split(), Source.FILE)
+    return resolve(cfg, Purpose.INSPECT, load=lambda cfg, _: pipeline_of(cfg).load(name)).cfg
 
 
 def all_round(scale=1.0, ahead=0.0):
@@ -61,9 +59,9 @@ def test_the_grid_and_the_anchors_fit_the_data(lidar_folder, config, scale, ahea
     model, shipped = build_detector(cfg), build_detector(load_config(config))
     assert 0.05 < np.prod(model.grid.shape[:2]) / np.prod(shipped.grid.shape[:2]) < 2.2
     total = matched = 0
-    for record in local_records(cfg, domain_of(cfg).load(name).records):
-        boxes = torch.tensor(record["boxes"]).float()
-        labels = torch.tensor([CLASSES.index(kind) for kind in record["names"]])
+    for frame in local_frames(cfg, pipeline_of(cfg).load(name).frames):
+        boxes = torch.tensor(frame.labels.boxes).float()
+        labels = torch.tensor([CLASSES.index(kind) for kind in frame.labels.names])
         match = assign(model.head.anchors, boxes[None], labels[None])
         total, matched = total + len(boxes), matched + len(match.boxes[match.valid].unique())
     assert matched > 0.7 * total
@@ -73,7 +71,7 @@ def test_anchor_coverage_agrees_with_the_assignment():
     cfg = load_config("pointpillars", ["MODEL.PILLARS.SIZE", "0.32", "MODEL.BEV.STRIDES", "2,2,1"])
     random = np.random.default_rng(1)
     boxes = random.uniform((5, -30, 0, 0.4, 0.3, 1, -3), (60, 30, 1, 1.2, 0.8, 2, 3), (2000, 7))
-    expected = np.mean(best_anchor_ious(cfg, "Pedestrian", boxes) >= 0.35)
+    expected = spec_of(cfg).derivation.matches_anchors(cfg, "Pedestrian", boxes).mean()
     frames = torch.tensor(boxes).float().view(20, 100, 7)
     match = assign(build_detector(cfg).head.anchors, frames, torch.ones(20, 100).long())
     found = len((100 * match.frames + match.boxes)[match.valid].unique()) / 2000
@@ -89,7 +87,7 @@ def test_a_stray_label_does_not_stretch_the_range(lidar_folder):
     np.testing.assert_allclose(after, before, atol=0.7)
 
 
-def test_a_range_far_from_the_origin_is_not_emptied_by_turning(lidar_folder):
+def test_a_range_far_from_the_origin_is_not_emptied_by_rotation(lidar_folder):
     folder = lidar_folder(lambda _, p, b: (p + np.eye(4)[1] * 300, b + np.eye(7)[1] * 300))
     assert derived("pointpillars", f"lidar:{folder}").INPUT.LIDAR.MAX_TURN > 0  # about the scan
     moves = derived("pointpillars", f"lidar:{folder}", "INPUT.LIDAR.ORIGIN 0,0,0").INPUT.LIDAR

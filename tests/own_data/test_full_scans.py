@@ -21,7 +21,7 @@ def test_a_test_keeps_every_voxel(config):
     assert (voxels.cells >= 0).sum() > 40_000 and voxels.dropped == 0
 
 
-def test_training_has_room_for_a_denser_sensor_under_kittis_classes(own_streets):
+def test_training_has_capacity_for_a_denser_sensor_under_kittis_classes(own_streets):
     DENSE.astype("f4").tofile(own_streets / "training/velodyne/000004.bin")
     assert derived("second", f"kitti:{own_streets}").MODEL.VOXELS.MAX_VOXELS_TRAIN > 140_000
 

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+from dw2d3d.engine.domains import domain_of
 
 from dw2d3d import Predictor
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.formats.kitti import read_scan
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Calibration, KittiObjects
 from tests.own_data.test_deriving import derived

@@ -2,6 +2,7 @@ import struct
 
 import numpy as np
 import pytest
+from dw2d3d.data.pipelines.scan_inputs import ScanInputs
 from PIL import Image
 from scipy.io import savemat
 
@@ -9,8 +10,7 @@ from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.formats.kitti import read_scan
 from dw2d3d.data.formats.sunrgbd import read_cloud
-from dw2d3d.data.pipelines.scan_inputs import ScanInputs
-from dw2d3d.data.pipelines.scan_store import ScanStore
+from dw2d3d.data.pipelines.lidar import ScanStore
 from dw2d3d.data.transforms.intensity import IntensityScale
 from dw2d3d.errors import UserError
 from dw2d3d.structures import limits

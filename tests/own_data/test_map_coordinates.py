@@ -8,13 +8,12 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from dw2d3d import Predictor
-from dw2d3d.data.formats.sunrgbd.labels import Labels
+from dw2d3d.data.formats.sunrgbd.labels import Objects
 from dw2d3d.data.pipelines.lidar import SceneBatches
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector
 from dw2d3d.structures import Calibration
-from tests.own_data.test_deriving import derived, results
+from tests.own_data.test_deriving import derived, pipeline_of, results
 
 UTM = np.array([500_000.0, 5_400_000, 310])
 
@@ -49,8 +48,10 @@ def test_a_near_origin_trains_as_a_far_one(lidar_folder, offset):
     batches = []
     for each in (UTM, np.array(offset)):
         name = f"lidar:{lidar_folder(moved(lambda _, each=each: each))}"
-        domain = domain_of(derived("pointpillars_dw_small", name))
-        scenes = domain.scenes(domain.training_batches(domain.load(name).records)[range(1)])[0]
+        pipeline = pipeline_of(derived("pointpillars_dw_small", name))
+        scenes = pipeline.augment(pipeline.training_batches(pipeline.load(name).frames)[range(1)])[
+            0
+        ]
         batches.append(scenes.boxes[scenes.labels >= 0])
     np.testing.assert_allclose(*batches, atol=1e-3)
 
@@ -61,7 +62,7 @@ def test_a_range_on_the_map_trains_as_it_does_at_the_origin(lidar_folder):
         name = f"lidar:{lidar_folder(moved(lambda _, offset=offset: offset))}"
         bounds = ",".join(map(str, np.tile(offset, 2) + np.array([0, -16, -3, 32, 16, 1])))
         cfg = derived("pointpillars_dw_small", name, f"MODEL.POINT_RANGE {bounds}")
-        draws = SceneBatches(cfg, domain_of(cfg).load(name).records)[range(1)]
+        draws = SceneBatches(cfg, pipeline_of(cfg).load(name).frames)[range(1)]
         model = build_detector(cfg)
         corner = np.array(model.grid.lower)
         anchor = model.head.anchors(draws.scan_sizes)[0, :3].numpy()
@@ -93,10 +94,10 @@ def test_a_camera_sees_the_same_points_on_the_map(streets, own_streets):
         Calibration(to_camera, camera.projection).write(file)
     pixels = []
     for name in (f"kitti:{streets}", f"kitti:{own_streets}"):
-        domain = domain_of(derived("mvxnet_dw_small", name, "INPUT.LIDAR.FLIP_PROBABILITY 0"))
-        records = domain.load(name).records
-        given = domain.test_inputs(records)[0]
-        scenes = domain.scenes(domain.training_batches(records)[range(1)])[0]
+        pipeline = pipeline_of(derived("mvxnet_dw_small", name, "INPUT.LIDAR.FLIP_PROBABILITY 0"))
+        frames = pipeline.load(name).frames
+        given = pipeline.test_input(frames[0])
+        scenes = pipeline.augment(pipeline.training_batches(frames)[range(1)])[0]
         for point, projection in [
             (given["points"][0], given["projection"]),
             (scenes.boxes[0, 0], scenes.cameras.projections[0]),
@@ -107,21 +108,21 @@ def test_a_camera_sees_the_same_points_on_the_map(streets, own_streets):
     np.testing.assert_allclose(pixels[2:], pixels[:2], atol=0.05)
 
 
-def test_rooms_on_the_map_train_and_predict_as_at_the_origin(train_net, rooms, tmp_path):
+def test_indoor_scenes_on_the_map_train_and_predict_as_at_the_origin(train_net, rooms, tmp_path):
     far = shutil.copytree(rooms, tmp_path / "far")
     for file in far.rglob("depth/*.mat"):
         savemat(file, {"instance": loadmat(file)["instance"][:, :3] + UTM})
     for file in far.rglob("label/*.txt"):
-        labels = Labels.read(file)
+        labels = Objects.read(file)
         labels._replace(boxes=labels.boxes + np.r_[UTM, 0, 0, 0, 0]).write(file)
     still = [x for key in ("MAX_TURN", "MAX_SCALING") for x in (f"INPUT.LIDAR.{key}", 0)]
     predictor = Predictor(train_net("votenet_dw", *still, data=far), score=0)
     predictor.cfg.SEED, offsets, found = 0, [], []
     for folder in (rooms, far):
-        records = predictor.domain.load(f"sunrgbd:{folder}").records
-        batch = predictor.domain.training_batches(records)[range(1)]
+        frames = predictor.pipeline.load(f"sunrgbd:{folder}").frames
+        batch = predictor.pipeline.training_batches(frames)[range(1)]
         offsets.append(batch.points[0] - batch.boxes[0, 0, :3])
-        found.append(predictor(records[0]["scan_file"]).boxes)
+        found.append(predictor(frames[0].scan).boxes)
     np.testing.assert_allclose(*offsets, atol=1e-4)
     assert len(found[0]) > 10
     np.testing.assert_allclose(found[1][0, :3] - UTM, found[0][0, :3], rtol=0, atol=1e-3)

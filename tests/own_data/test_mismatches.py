@@ -12,12 +12,13 @@ from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
 from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.errors import UserError
+from dw2d3d.structures import Frame, Sensors
 
 
 def interleaved_scan(firings):
     """x, y and z from a sensor whose beams point down and up by turns."""
-    pitch, turn = np.meshgrid(np.radians([-15, 1, -13, 3]), np.linspace(0, 6.28, firings))
-    return 9 * np.stack([np.cos(turn), np.sin(turn), np.tan(pitch)], -1).reshape(-1, 3).astype("f4")
+    pitch, yaw = np.meshgrid(np.radians([-15, 1, -13, 3]), np.linspace(0, 6.28, firings))
+    return 9 * np.stack([np.cos(yaw), np.sin(yaw), np.tan(pitch)], -1).reshape(-1, 3).astype("f4")
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_another_scale_of_intensity_is_refused_or_named(lidar_folder, train_on, 
     predictor(scan)
     assert "scale ends" not in caplog.text
     # A model that learnt all round is not cut to a camera's view.
-    assert len(predictor.as_seen({"points": scan, "calibration": None})["points"]) == len(scan)
+    assert len(predictor.as_seen(Frame("f0", points=scan)).points) == len(scan)
     predictor(scan[:, :3])
     assert "reach 0, but the model's scale ends at 1" in caplog.text
     with pytest.raises(UserError, match="the model's scale ends at 1"):
@@ -83,7 +84,7 @@ def test_a_split_may_name_a_frame_with_a_space(lidar_folder):
     for file in folder.glob("*/f0.*"):
         file.rename(file.with_stem("scan (2)"))
     (folder / "ImageSets/one.txt").write_text("scan (2)\n")
-    assert [r["image_id"] for r in load_dataset(f"lidar:{folder}:one", ["lidar"]).records] == [
+    assert [x.name for x in load_dataset(f"lidar:{folder}:one", Sensors.LIDAR).frames] == [
         "scan (2)"
     ]
 

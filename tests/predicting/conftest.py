@@ -4,7 +4,7 @@ import torch
 from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
-from dw2d3d.engine.classes import set_classes
+from dw2d3d.config.values import set_classes
 from dw2d3d.modeling.build import build_detector
 
 # An untrained model detects only if any score will do.
@@ -17,12 +17,12 @@ ANY_SCORE = [
 
 @pytest.fixture(scope="session")
 def untrained(tmp_path_factory):
-    """Saves a detector's demo form, and returns the checkpoint, its config and its model."""
+    """Saves a detector's demo variant, and returns the checkpoint, its config and its model."""
 
     def save(name, *overrides, classes=None):
         few = ["TEST.DETECTIONS_PER_IMAGE", "12", "MODEL.DEVICE", "cpu"]
         cfg = load_config(f"{name}_dw", [*ANY_SCORE, *few, *map(str, overrides)], demo=True)
-        set_classes(cfg, classes or cfg.DATASETS.CLASSES or ["Car", "Pedestrian", "Cyclist"], ())
+        set_classes(cfg, classes or cfg.DATASETS.CLASSES or ["Car", "Pedestrian", "Cyclist"])
         torch.manual_seed(0)
         model = build_detector(cfg).eval()
         if name == "fcos":  # or its boxes would have no area

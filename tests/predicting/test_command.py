@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from dw2d3d.cli import main
-from dw2d3d.inference.predicting import folder as predicting
+from dw2d3d.inference import predicting
 
 JSON = ("--formats", "json")
 

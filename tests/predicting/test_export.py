@@ -10,7 +10,7 @@ from PIL import Image
 from dw2d3d import Predictor
 from dw2d3d.cli import main
 from dw2d3d.errors import UserError
-from dw2d3d.inference.exporting.checking import check_graph
+from dw2d3d.inference.exporting import check_graph
 from dw2d3d.modeling.onnx_graphs import FcosGraph
 from dw2d3d.structures import Calibration
 from tests.predicting.test_predictor import assert_same
@@ -64,7 +64,7 @@ def test_pointpillars_on_a_map_and_on_either_scale_of_intensity(untrained, expor
 def test_fcos_and_that_the_check_can_fail(untrained, export, streets, tmp_path, monkeypatch):
     checked = []
     monkeypatch.setattr(
-        "dw2d3d.inference.exporting.onnx_file.check_graph",
+        "dw2d3d.inference.exporting.check_graph",
         lambda model, *rest: (
             checked.append((model.SerializeToString(), *rest)) or check_graph(model, *rest)
         ),

@@ -8,10 +8,10 @@ import yaml
 from PIL import Image
 
 from dw2d3d import Predictor
-from dw2d3d.data.formats.sunrgbd import read_cloud
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.engine import testing
-from dw2d3d.engine.domains import domain_of
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.build import spec_of
 from dw2d3d.structures import Calibration
 
 IN_2D = ["fcos", "retinanet", "faster_rcnn"]
@@ -30,18 +30,24 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("name", IN_2D + OUTDOORS + INDOORS)
 def test_files_arrays_and_the_command_give_what_evaluation_scores(
-    name, untrained, streets, rooms, predict, tmp_path
+    name, untrained, streets, rooms, predict, tmp_path, monkeypatch
 ):
     path, cfg, model = untrained(name)
     data = f"sunrgbd:{rooms}:val" if name in INDOORS else f"kitti:{streets}:val"
-    domain, outputs = domain_of(cfg), []
-    dataset = domain.load(data)
-    model.register_forward_hook(lambda *call: outputs.extend(x["instances"] for x in call[-1]))
-    testing.test(model, domain, {data: dataset}, tmp_path)
+    dataset, outputs = spec_of(cfg).pipeline(cfg).load(data), []
+    evaluator = dataset.evaluator(dataset, cfg, tmp_path)
+    process = type(evaluator).process
+
+    def watched(self, inputs, found):
+        outputs.extend(x["instances"] for x in found)
+        process(self, inputs, found)
+
+    monkeypatch.setattr(type(evaluator), "process", watched)
+    testing.test(cfg, model, {data: dataset}, tmp_path)
     names = np.array(cfg.DATASETS.CLASSES)
     scored = [(x.pred_boxes.tensor, names[x.pred_classes.numpy()], x.scores) for x in outputs]
 
-    files = [Path(record.get("scan_file") or record["file_name"]) for record in dataset.records]
+    files = [Path(frame.file) for frame in dataset.frames]
     folder = predict(path, *files, "--formats", "json", *["kitti"] * (name in OUTDOORS))
     for file, expected in zip(files, scored, strict=True):
         written = json.loads((folder / f"{file.stem}.json").read_text())
@@ -50,12 +56,12 @@ def test_files_arrays_and_the_command_give_what_evaluation_scores(
             texts = [(x / f"{file.stem}.txt").read_text() for x in (folder, tmp_path / "inference")]
             assert texts[0] == texts[1]
 
-    predictor, record = Predictor(path), dataset.records[0]
+    predictor, frame = Predictor(path), dataset.frames[0]
     assert_same(predictor(files[0]), scored[0])
-    image, camera = np.array(Image.open(record["file_name"])), record.get("calibration")
+    image, camera = np.array(Image.open(frame.image)), frame.calibration
     if name in INDOORS:
-        found = predictor(read_cloud(record), image=image, calibration=record["projection"])
-    elif "scan_file" in record:
+        found = predictor(read_scan(frame), image=image, calibration=camera.lidar_to_image)
+    elif frame.scan:
         points = np.fromfile(files[0], "f4").reshape(-1, 4)
         found = predictor(points, image=image, calibration=camera)
     else:

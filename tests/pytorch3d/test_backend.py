@@ -16,7 +16,7 @@ CAR = [1.0, 2.0, -1.0, 4.0, 1.8, 1.5, 0.3]
 
 @pytest.fixture
 def pairs():
-    """60 boxes on 5 targets in no order, turned well away from parallel, where PyTorch3D errs."""
+    """60 boxes on 5 targets in no order, rotated well away from parallel, where PyTorch3D errs."""
     torch.manual_seed(0)
     targets = torch.tensor(CAR) + torch.rand(5, 7) * torch.tensor([20, 20, 1, 1, 0.3, 0.3, 6])
     targets = targets[torch.randint(5, (60,))]
@@ -52,7 +52,7 @@ def test_agrees_with_direct_calls(pairs):
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e4), (1e3, 0), (0.1, 0)])
-def test_agrees_with_the_exact_form_at_any_size_and_place(pairs, scale, shift):
+def test_agrees_with_the_exact_backend_at_any_size_and_place(pairs, scale, shift):
     for boxes in pairs:
         boxes[:, :6] *= scale
         boxes[:, :3] += shift

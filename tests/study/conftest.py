@@ -39,7 +39,7 @@ def started(monkeypatch):
 
 @pytest.fixture
 def compare(tmp_path, quick):
-    """Runs a study, given as text, in its demo form. Returns its report.json."""
+    """Runs a study, given as text, in its demo variant. Returns its report.json."""
 
     def run(text, *arguments, output="out"):
         (tmp_path / "study.yaml").write_text(text, encoding="utf-8")

@@ -216,7 +216,7 @@ def test_the_demo_is_a_study_of_both_domains(started, quick, tmp_path):
 
 
 def test_a_study_that_names_its_data_can_be_tried_on_generated_data(started, tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "_demo_scenes", lambda form: tmp_path / "streets")
+    monkeypatch.setattr(catalog, "_demo_scenes", lambda kind: tmp_path / "streets")
     write_streets(tmp_path / "streets", train=3, val=2, reach=32, image_width=640, azimuth_step=0.8)
     script = ROOT / "projects/compare_domains.py"
     options = ["--demo", "--seeds", "1", "--output", str(tmp_path / "out"), "SOLVER.MAX_ITER", "1"]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dw2d3d.config.modules import import_modules
+from dw2d3d.config.loading import import_modules
 from dw2d3d.errors import UserError
 from dw2d3d.study.definition import Detector, Recipe, Study
 from dw2d3d.study.plan import plan_study

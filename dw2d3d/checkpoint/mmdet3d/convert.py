@@ -27,7 +27,7 @@ from dw2d3d.data.io.atomic import write_text
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.modeling.detectors.base import BevDetector
-from dw2d3d.structures.kitti_levels import CLASSES
+from dw2d3d.structures.kitti_objects import CLASSES
 
 _MOST_FAULTS = 20
 _OF_EVERY_IMPORT = ("WEIGHTS", "QUIRKS", "NUM_CLASSES", "OUTPUT_DIR")

@@ -1,4 +1,4 @@
-"""Boxes as labelling tools leave them: turned, drawn backwards, or empty."""
+"""Boxes as labelling tools leave them: rotated, drawn backwards, or empty."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 def upright_hull(box: Sequence[float], degrees: float = 0) -> list[float]:
-    """Of a box turned about its centre. Both are left, top, width, height; its own of any sign."""
+    """Enclose a box that is rotated about its centre, and whose sides may be negative.
+
+    Both boxes are left, top, width, height.
+    """
     x, y, w, h = box
     if not math.isfinite(degrees):
         raise ValueError(f"rotation must be finite, not {degrees}")
@@ -33,7 +36,7 @@ class Objects2D:
         self.sound = 0
 
     def add(self, annotation: Annotation | None, fault: str, place: str) -> None:
-        """A box with a `fault` has been mended, or is None."""
+        """Add an object. With a `fault`, its box has been mended, or it is None and left out."""
         self.faults += [f"{place}: {fault}"] if fault else []
         self.annotations += [annotation] if annotation else []
         self.sound += not fault
@@ -49,7 +52,7 @@ def bad_boxes(images: Iterable[Objects2D | Labels]) -> str:
 
 
 def check_boxes(images: Collection[Objects2D]) -> None:
-    """Name the bad ones. If none is sound, they are no slips, but another convention."""
+    """Warn of bad boxes. If all are bad, the file has another convention, and is refused."""
     if message := bad_boxes(images):
         if not any(image.sound for image in images):
             raise UserError(f"no box is sound. There are {message}")

@@ -30,7 +30,7 @@ _MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, LookupError)
 
 
 def read_coco(request: Request, image_root: Path | None = None) -> Dataset:
-    """From an annotation file, or from a folder and the name of a split.
+    """Read an annotation file, given as such or as a folder and the name of a split.
 
     What follows a file's name, as the split or after a colon in the path, is the images' folder.
     """
@@ -129,7 +129,7 @@ def _annotation(annotation: dict[str, Any], category: str) -> tuple[dict[str, An
 
 
 def _outline_and_keypoints(annotation: dict[str, Any]) -> dict[str, Any]:
-    """Those that are well formed. Only a model that learns them misses one, and then says so."""
+    """Keep those that are well formed. A model that needs a missing one reports it later."""
     extras: dict[str, Any] = {}
     with suppress(*_MALFORMED):
         outline: Any = annotation.get("segmentation")

@@ -8,12 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from dw2d3d.data.dataset import Dataset, Format, Request, register_format
-from dw2d3d.data.formats.frame_files import frame_files, note_stray_labels, note_unlisted
 from dw2d3d.data.io.bin_columns import count_columns
-from dw2d3d.data.io.files import Layout, note_unread
-from dw2d3d.data.io.scans import SUFFIXES, count_points, frame_name
+from dw2d3d.data.io.files import (
+    SCAN_SUFFIXES,
+    Layout,
+    frame_files,
+    frame_name,
+    note_stray_labels,
+    note_unlisted,
+    note_unread,
+)
+from dw2d3d.data.io.scans import count_points
 from dw2d3d.errors import MissingData, UserError
-from dw2d3d.structures import Frame, Labels, Sensors, limits
+from dw2d3d.structures import Frame, Labels, Sensors
 from dw2d3d.structures.kitti_objects import DONT_CARE
 from dw2d3d.structures.text import parse_numbers, read_lines, read_split
 
@@ -24,9 +31,9 @@ _LAYOUT = Layout("""FOLDER/
 
 
 def read_lidar(request: Request) -> Dataset:
-    """A split that has no label file at all is unlabelled."""
+    """Read a split. One that has no label file at all is unlabelled."""
     root, split, _, columns = request
-    scans = frame_files(_LAYOUT.existing(root / "points"), SUFFIXES)
+    scans = frame_files(_LAYOUT.existing(root / "points"), SCAN_SUFFIXES)
     labels = _label_files(root / "labels", scans)
     names = list(scans)
     if split is not None:
@@ -66,7 +73,6 @@ def _label_files(folder: Path, scans: dict[str, Path]) -> dict[str, Path]:
 
 def _read_labels(path: Path) -> Labels:
     lines = [(line, text) for line, text in read_lines(path) if not text.startswith("#")]
-    limits.BOXES_3D.check(len(lines), path)
     names, boxes = [], []
     for line, text in lines:
         words = text.split()

@@ -13,15 +13,8 @@ from detectron2.structures import BoxMode
 
 from dw2d3d.data.dataset import Dataset, Format, Request, register_format
 from dw2d3d.data.formats.boxes_2d import Objects2D, check_boxes, upright_hull
-from dw2d3d.data.io.files import (
-    IMAGE_SUFFIXES,
-    Layout,
-    blaming,
-    files_by_stem,
-    first_few,
-    note_unread,
-)
-from dw2d3d.data.io.images import check_image
+from dw2d3d.data.io.files import Layout, blaming, files_by_stem, first_few, note_unread
+from dw2d3d.data.io.images import IMAGE_SUFFIXES, check_image
 from dw2d3d.errors import MissingData, UserError
 from dw2d3d.evaluation.voc import VocEvaluator
 from dw2d3d.structures import Frame, Sensors, limits
@@ -37,7 +30,7 @@ or NAME.xml beside NAME.jpg, in FOLDER or in FOLDER/SPLIT""")
 
 
 def read_voc(request: Request) -> Dataset:
-    """Its annotations also say whether they are "difficult"."""
+    """Read a split. Its annotations also say whether they are "difficult"."""
     root, split = request[:2]
     is_flat = not (_LAYOUT.existing(root) / "Annotations").is_dir()
     if is_flat:
@@ -87,7 +80,7 @@ def _parse(path: Path) -> Element:
 
 
 def _objects(path: Path, tree: Element, image: Path, faults: list[str]) -> Objects2D:
-    """All in the file that cannot be read is added to `faults`."""
+    """Read a file's objects, and add a message to `faults` for each part that cannot be read."""
     objects, elements = Objects2D(), tree.findall("object")
     limits.BOXES_2D.check(len(elements), path)
     try:

@@ -20,9 +20,9 @@ _CLEAR = 0.02  # a contrast; KITTI's scans have about 0.08
 
 
 def count_columns(files: Sequence[Path], given: int, usual: int = 0) -> int:
-    """`given`, unless it is 0. Then the one count that the files' sizes and contents allow.
+    """Return `given` or, if it is 0, the one count that the files' sizes and contents allow.
 
-    `usual` is that of the files' layout, and holds unless their contents speak against it.
+    `usual` is the count in the files' layout, and holds unless their contents speak against it.
     """
     sizes = {file: file.stat().st_size for file in files if file.suffix.lower() == ".bin"}
     if not any(sizes.values()):
@@ -94,7 +94,7 @@ def _is_bettered(contrasts: dict[int, float], columns: int) -> bool:
 
 
 def _scrambles(contrasts: dict[int, float], columns: int) -> bool:
-    """The values may repeat at a multiple of the right count: see `_period`."""
+    """Whether rows of this length mix the columns. The values may repeat at a multiple of it."""
     good = [n for n in contrasts if not _is_bettered(contrasts, n)]
     return columns not in good and min(good) % columns > 0
 
@@ -106,5 +106,5 @@ def _period(contrasts: dict[int, float]) -> int | None:
         return options[0]
     good = [columns for columns in options if contrasts[columns] > 0.8 * best]
     is_clear = best > 0.005 and math.gcd(*good) == good[0] and contrasts[good[0]] > 0.95 * best
-    # Neighbouring points can differ as columns do: a sensor may fire up and down by turns.
+    # Neighbouring points can differ as columns do: a sensor may fire up and down alternately.
     return good[0] if is_clear and all(good[0] % n for n in options if n < good[0]) else None

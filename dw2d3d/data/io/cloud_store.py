@@ -21,19 +21,15 @@ _Reader = Callable[[Frame], list[np.ndarray]]
 
 
 class CloudStore:
-    """The float32 (N, columns) clouds that `read` makes of each frame, numbered in turn.
+    """The float32 (N, columns) clouds that `read` makes of each frame, numbered in order.
 
     They are made again when a scan's file changes, or `version`.
-
-    Attributes:
-        sizes: (clouds,) how many points each has.
     """
 
     def __init__(self, frames: list[Frame], read: _Reader, columns: int, version: object) -> None:
         files, states = scan_versions(frames)
         folder = cached_folder("scans", files, (version, states), partial(_write, frames, read))
-        self.sizes = np.load(folder / "sizes.npy")
-        self._starts = [0, *self.sizes.cumsum().tolist()]
+        self._starts = [0, *np.load(folder / "sizes.npy").cumsum().tolist()]
         self._file, self._columns = folder / "points.bin", columns
         self._map()
 

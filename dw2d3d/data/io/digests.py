@@ -47,7 +47,7 @@ def file_digests(files: Iterable[str]) -> dict[str, str]:
 
 
 def _state(path: str) -> list[int]:
-    """A program can set a file's other times back, but not the last."""
+    """What changes with a file. A program can set its mtime back, but not its ctime."""
     status = Path(path).stat()
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 

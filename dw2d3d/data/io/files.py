@@ -1,30 +1,20 @@
-"""What every reader asks of its files, with errors that name the file."""
+"""Matching a folder's files to frames, with errors and notes that name the file."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from PIL import ExifTags, Image
+from typing import NamedTuple
 
 from dw2d3d.errors import MissingData, UserError
-from dw2d3d.structures import limits
 
 logger = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-IMAGE_SUFFIXES += (".jfif", ".jpe", ".avif", ".jp2", ".gif", ".ppm", ".pgm", ".pnm", ".tga")
-# Photos for which Pillow has no decoder: Apple's, JPEG XL, and cameras' raw files.
-UNDECODED_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf")
-
-_TURNED_SIDEWAYS = (5, 6, 7, 8)  # of EXIF's orientations
-_PNG_TAGS = re.compile(rb"eXIf|Raw profile type exif|XML:com\.adobe\.xmp")
-_PNG_TAIL = 2**16  # bytes; the most that a JPEG's EXIF data can be
+SCAN_SUFFIXES = (".bin", ".npy", ".pcd", ".ply", ".las", ".laz")
 _LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")  # of file managers
 
 
@@ -51,46 +41,39 @@ def blaming(path: Path, content: str) -> Iterator[None]:
         raise UserError(f"{path} cannot be read as {content} ({cause})") from error
 
 
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """The image, checked and not yet decoded."""
-    if path.suffix.lower() in UNDECODED_SUFFIXES:
-        raise UserError(f"{path}: {path.suffix} images cannot be read. Convert it to JPEG or PNG.")
-    # Given a name, Pillow would map a plain TIFF into memory, and scramble a sideways one.
-    with blaming(path, "an image"), path.open("rb") as file, Image.open(file) as image:
-        check_picture(image, path)
-        yield image
+def frame_name(stem: str) -> str:
+    """Strip the suffixes of scans, of which nuScenes' NAME.pcd.bin has two."""
+    name = Path(stem)
+    return frame_name(name.stem) if name.suffix.lower() in SCAN_SUFFIXES else stem
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """The height and width from the header, once turned upright."""
-    with open_image(path) as image:
-        return upright_size(image, path)
+def frame_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
+    """A folder's files with these suffixes, in any letter case, by frame and sorted.
+
+    A PNG stands for any other copy of its image.
+    """
+    files: dict[str, Path] = {}
+    entries = sorted(folder.glob("[!.]*"), key=lambda x: (x.suffix.lower() != ".png", x))
+    for file in (x for x in entries if x.suffix.lower() in suffixes and not x.is_dir()):
+        first = files.setdefault(frame_name(file.stem), file)
+        if first != file and first.suffix.lower() != ".png":
+            raise UserError(f"{first} and {file.name} are the same frame: keep one")
+    reason = f"as a frame has one file there ({', '.join(suffixes)})"
+    note_unread(set(entries) - set(files.values()), reason)
+    return dict(sorted(files.items(), key=lambda item: item[1]))
 
 
-def upright_size(image: Any, path: Path) -> tuple[int, int]:
-    """The height and width of an image that was just opened."""
-    # From Pillow 11, a TIFF's `size` is upright already.
-    width, height = (image.tag_v2[256], image.tag_v2[257]) if image.format == "TIFF" else image.size
-    return (width, height) if is_sideways(image, path) else (height, width)
+def note_stray_labels(labels: Mapping[str, Path], frames: Collection[str], kind: str) -> None:
+    """Name the label files of none of the `frames`, which are those in the folder `kind`."""
+    strays = (labels[frame] for frame in labels.keys() - frames)
+    note_unread(strays, f"as {kind}/ has no file of that name")
 
 
-def is_sideways(image: Image.Image, path: Path) -> bool:
-    """Whether the orientation tag of an image that was just opened swaps its sides."""
-    if image.format == "PNG":  # whose tags may follow its pixels, and are then read by decoding
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - _PNG_TAIL, 0))
-            if _PNG_TAGS.search(file.read()):
-                image.load()
-    with suppress(Exception):  # damaged tags count as none, as in Detectron2
-        return Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _TURNED_SIDEWAYS
-    return False
-
-
-def check_picture(image: Image.Image, source: object) -> None:
-    limits.PIXELS.check(image.width * image.height, source)
-    if image.mode.startswith(("I", "F")):  # Pillow would clip its values at 255
-        raise UserError(f"{source} has more than 8 bits to a pixel: scale it to 0–255 first")
+def note_unlisted(files: Mapping[str, Path], splits: Iterable[Path], digits: int = 0) -> None:
+    """Name the files of frames that no split file has, once its names are padded to `digits`."""
+    texts = (split.read_text("utf-8-sig", "replace") for split in splits)
+    listed = {frame_name(x.strip()).zfill(digits) for text in texts for x in text.splitlines()}
+    note_unread((files[frame] for frame in files.keys() - listed), "being in no split")
 
 
 def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:

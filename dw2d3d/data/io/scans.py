@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from dw2d3d.data.io.files import blaming
+from dw2d3d.data.io.files import SCAN_SUFFIXES, blaming
 from dw2d3d.data.io.pcd import count_pcd_points, read_pcd
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Frame, limits
 
-SUFFIXES = (".bin", ".npy", ".pcd", ".ply", ".las", ".laz")
 INDOOR_SUFFIXES = (".mat", ".npz")
 FARTHEST_INDOOR = 100  # metres from the origin; a scene beyond that is in map coordinates
 
@@ -58,14 +57,8 @@ def with_points(frame: Frame) -> Frame:
     return replace(frame, points=read_scan(frame), all_round=True) if frame.has_scan else frame
 
 
-def frame_name(stem: str) -> str:
-    """Without the suffixes of scans, of which nuScenes' NAME.pcd.bin has two."""
-    name = Path(stem)
-    return frame_name(name.stem) if name.suffix.lower() in SUFFIXES else stem
-
-
 def count_points(path: Path, columns: int) -> int:
-    """From the size or the header alone, so that a scan over the limit is never read.
+    """Count them from the size or the header alone, so that a scan over the limit is never read.
 
     `columns` are those of a .bin, which does not state them.
     """
@@ -75,8 +68,8 @@ def count_points(path: Path, columns: int) -> int:
         count, rest = divmod(size, 4 * columns)
         if rest:
             raise UserError(f"{path}: {size} bytes are not rows of {columns} float32 numbers")
-    elif suffix not in SUFFIXES:
-        raise UserError(f"{path}: a scan's name must end in {', '.join(SUFFIXES)}")
+    elif suffix not in SCAN_SUFFIXES:
+        raise UserError(f"{path}: a scan's name must end in {', '.join(SCAN_SUFFIXES)}")
     else:
         with blaming(path, "a point cloud"):
             count = _declared_count(path, suffix)
@@ -94,9 +87,8 @@ def read_points(path: Path, columns: int) -> np.ndarray:
     elif not count:
         table = np.zeros((0, 3), np.float32)
     else:
-        read = {".pcd": _read_pcd, ".ply": _read_ply}.get(suffix, _read_las)
         with blaming(path, "a point cloud"):
-            table = _named_columns(path, read(path))
+            table = _named_columns(path, _read_fields(path, suffix))
         if len(table) != count:
             raise UserError(f"{path}: its header promises {count} points, but it has {len(table)}")
     return as_points(table)
@@ -181,8 +173,14 @@ def _read_indoor(path: Path) -> np.ndarray:
     return points[np.isfinite(points).all(1)]
 
 
-def _read_pcd(path: Path) -> dict[str, Any]:
-    return read_pcd(path, _tidied(path))
+def _read_fields(path: Path, suffix: str) -> dict[str, Any]:
+    if suffix == ".pcd":
+        return read_pcd(path, _tidied(path))
+    if suffix == ".ply":
+        return _read_ply(path)
+    with _open_las(path) as file:
+        cloud = file.read()
+    return {name: np.asarray(cloud[name]) for name in ("x", "y", "z", "intensity")}
 
 
 def _read_ply(path: Path) -> dict[str, Any]:
@@ -194,12 +192,6 @@ def _read_ply(path: Path) -> dict[str, Any]:
     loaded = load_ply(io.BytesIO(content), fix_texture=False, skip_materials=True)
     vertices = loaded["metadata"]["_ply_raw"]["vertex"]
     return {name: vertices["data"][name] for name in vertices["properties"]}
-
-
-def _read_las(path: Path) -> dict[str, Any]:
-    with _open_las(path) as file:
-        cloud = file.read()
-    return {name: np.asarray(cloud[name]) for name in ("x", "y", "z", "intensity")}
 
 
 def _open_las(path: Path) -> Any:

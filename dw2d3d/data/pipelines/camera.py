@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from detectron2.data.transforms import ResizeShortestEdge
 from torch import Tensor
 
@@ -15,19 +16,12 @@ from dw2d3d.data.order import seed_for
 from dw2d3d.data.pipelines.base import Input
 from dw2d3d.data.pipelines.images import ImagePipeline
 from dw2d3d.data.pipelines.lidar import LidarPipeline, SceneBatches, refuse_object_augmentation
-from dw2d3d.data.transforms.augment import Draws, augment
+from dw2d3d.data.transforms.augment import Draws, augment, move_projection
 from dw2d3d.data.transforms.fixed_point_resize import fixed_point_resize
-from dw2d3d.data.transforms.origin import (
-    local_frames,
-    local_projection,
-)
-from dw2d3d.data.transforms.scene_augmentation import move_projection
+from dw2d3d.data.transforms.origin import local_projection
 from dw2d3d.errors import blaming_config
 from dw2d3d.structures import Cameras, Frame, Scenes, Sensors
-from dw2d3d.structures.cameras import PAD_MULTIPLE
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
+from dw2d3d.structures.images import PAD_MULTIPLE
 
 
 class LidarCameraPipeline(LidarPipeline):
@@ -45,7 +39,7 @@ class LidarCameraPipeline(LidarPipeline):
         return augment(batch.draws)[0]._replace(cameras=batch.cameras), {}
 
     def test_input(self, frame: Frame) -> Input:
-        """With its "image" and "projection"."""
+        """Add the frame's "image" and "projection"."""
         given, sizes = super().test_input(frame), self.cfg.INPUT
         resize = ResizeShortestEdge(sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST)
         return {**given, **_view(self.cfg, replace(frame, origin=given["origin"]), resize, False)}
@@ -66,7 +60,7 @@ class CameraBatches:
     """`SceneBatches`, with each frame's image at a random size, and mirrored if the scene is."""
 
     def __init__(self, cfg: CfgNode, frames: list[Frame]) -> None:
-        self.cfg, self.settings, self.frames = cfg, cfg.INPUT, local_frames(cfg, frames)
+        self.cfg, self.settings = cfg, cfg.INPUT
         with blaming_config("image input"):
             self._resize(self.settings.MAX_SIZE_TRAIN)
         self.scenes = SceneBatches(cfg, frames)
@@ -79,7 +73,7 @@ class CameraBatches:
         for position, frame, move in zip(positions, frames, draws.moves):
             np.random.seed(seed_for(self.cfg.SEED, "resize", position))  # Detectron2's generator
             resize = self._resize(np.random.randint(least, most + 1))
-            view = _view(self.cfg, self.frames[frame], resize, bool(move[0] < 0))
+            view = _view(self.cfg, self.scenes.frames[frame], resize, bool(move[0] < 0))
             view["projection"] = move_projection(view["projection"], move)
             views.append(view)
         return CameraDraws(draws, Cameras.stack(views))

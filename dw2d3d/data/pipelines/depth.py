@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from dw2d3d.data.io.cloud_store import CloudStore
@@ -16,24 +16,11 @@ from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.pipelines.base import Input, Pipeline
 from dw2d3d.data.pipelines.lidar import refuse_object_augmentation
-from dw2d3d.data.transforms.origin import (
-    about,
-    indoor_origin,
-    local_projection,
-    with_origin,
-)
-from dw2d3d.data.transforms.scene_augmentation import (
-    draw_moves,
-    move_boxes,
-    move_points,
-    move_projection,
-)
+from dw2d3d.data.transforms.augment import draw_moves, move_boxes, move_points, move_projection
+from dw2d3d.data.transforms.origin import about, indoor_origin, local_projection, with_origin
 from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Cameras, Frame, Scenes, Sensors
 from dw2d3d.structures.batches import round_up
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
 
 _STORED_POINTS = 50_000
 

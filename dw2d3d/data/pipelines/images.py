@@ -19,9 +19,8 @@ from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.pipelines.base import Input, Pipeline
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.structures.batches import round_up, to_device
-from dw2d3d.structures.cameras import PAD_MULTIPLE
 from dw2d3d.structures.frame import Annotation, Frame, Sensors
-from dw2d3d.structures.images import GroundTruth2D, ImageBatch, pad_images
+from dw2d3d.structures.images import PAD_MULTIPLE, GroundTruth2D, ImageBatch, pad_images
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +72,8 @@ class _Mapper(DatasetMapper):
 
 
 class ImageBatches:
+    """Maps a range of positions in the run's endless sequence of images to their batch."""
+
     def __init__(self, cfg: CfgNode, frames: list[Frame], multiple: int) -> None:
         samples = _for_training(cfg, frames)
         check_images([frame for frame, _ in samples], "the training data", decode=False)
@@ -138,7 +139,7 @@ def _for_training(cfg: CfgNode, frames: list[Frame]) -> list[tuple[Frame, list[A
 
 
 def _check_extras(cfg: CfgNode, frame: Frame, objects: list[Annotation]) -> None:
-    """That every object has the mask and keypoints that the model learns."""
+    """Check that every object has the mask and keypoints that the model learns."""
     for annotation in objects if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON else ():
         if annotation.get("iscrowd"):
             continue

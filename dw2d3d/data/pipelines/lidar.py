@@ -4,31 +4,29 @@ from __future__ import annotations
 
 import logging
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from dw2d3d.data.formats.kitti import read_plane
+from dw2d3d.data.io.cloud_store import CloudStore
 from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.pipelines.base import Input, Pipeline
-from dw2d3d.data.pipelines.scan_store import NoScans, ScanStore
-from dw2d3d.data.transforms.augment import Draws, augment
+from dw2d3d.data.transforms.augment import Draws, augment, draw_moves
 from dw2d3d.data.transforms.intensity import IntensityScale
 from dw2d3d.data.transforms.object_noise import draw_noise, has_object_noise
 from dw2d3d.data.transforms.origin import about, local_frames, origin_of
-from dw2d3d.data.transforms.scene_augmentation import draw_moves
 from dw2d3d.errors import UserError
+from dw2d3d.ops import points_in_boxes
 from dw2d3d.structures import Frame, Labels, Scenes, Sensors
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.classes import per_class
-from dw2d3d.structures.kitti_levels import LEVELS
-from dw2d3d.structures.kitti_objects import DONT_CARE
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
+from dw2d3d.structures.kitti_objects import DONT_CARE, LEVELS
 
 logger = logging.getLogger(__name__)
 
@@ -69,10 +67,9 @@ class _Objects(NamedTuple):
     """All N objects of the training set, frame by frame."""
 
     frames: np.ndarray  # (N,)
-    clouds: np.ndarray  # (N,) numbers in the ScanStore
     boxes: np.ndarray  # (N, 7)
     labels: np.ndarray  # (N,) −1 for other classes
-    clear: np.ndarray  # (N,) whether it is seen well enough to paste
+    clear: np.ndarray  # (N,) whether it is seen well enough for ground-truth sampling
 
 
 class SceneBatches:
@@ -85,12 +82,16 @@ class SceneBatches:
     def __init__(self, cfg: CfgNode, frames: list[Frame]) -> None:
         classes = list(cfg.DATASETS.CLASSES)
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
-        frames, has_scans = local_frames(cfg, frames), frames[0].has_scan
-        self.store = ScanStore(frames, IntensityScale.of(cfg)) if has_scans else NoScans(frames)
+        self.frames = frames = local_frames(cfg, frames)
         self.order = Shuffled(np.arange(len(frames)), seed_for(self.seed, "frames"))
-        self.objects = _list_objects([x.labels for x in frames], classes, self.store)
+        self.objects = _list_objects([x.labels for x in frames], classes)
         self.first_object = np.searchsorted(self.objects.frames, np.arange(len(frames) + 1))
-        self.sizes = self.store.sizes[self.objects.clouds]
+        # The numbers in the store of each frame's scan, and of each object's points.
+        self.scans = self.first_object[:-1] + np.arange(len(frames))
+        self.clouds = self.objects.frames + 1 + np.arange(self.first_object[-1])
+        empty = [np.zeros((0, 4), np.float32)] * (len(self.scans) + len(self.clouds))
+        self.store = store_scans(frames, IntensityScale.of(cfg)) if frames[0].has_scan else empty
+        self.sizes = np.array([len(self.store[cloud]) for cloud in self.clouds.tolist()], int)
 
         self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
         least = per_class(self.settings.PASTE_MIN_POINTS, classes, "INPUT.LIDAR.PASTE_MIN_POINTS")
@@ -102,9 +103,9 @@ class SceneBatches:
         on_plane = self.settings.PASTE_ON_PLANE and any(self.counts)
         self.planes = [read_plane(frame) if on_plane else None for frame in frames]
         if on_plane and all(plane is None for plane in self.planes):
-            logger.info("The data has no road planes, so pasted objects keep their own height")
+            logger.info("The data has no road planes, so ground-truth sampling keeps each height")
 
-        self.scan_capacity = round_up(self.store.sizes[self.store.scans].max(), 1024)
+        self.scan_capacity = round_up(max(len(self.store[scan]) for scan in self.scans), 1024)
         self.box_capacity = round_up(np.diff(self.first_object).max(), 8)
         drawn = [(count, self.sizes[pool]) for count, pool in zip(self.counts, pools) if len(pool)]
         mean = sum(count * sizes.mean() for count, sizes in drawn)
@@ -123,7 +124,7 @@ class SceneBatches:
         boxes = np.zeros((size, self.box_capacity + most_pasted, 7), np.float32)
         labels = np.full(boxes.shape[:2], -1)
         for row, (frame, own, pasted) in enumerate(zip(frames, owns, drawn)):
-            scan = self.store[self.store.scans[frame]]
+            scan = self.store[self.scans[frame]]
             points[row, : len(scan)], scan_sizes[row] = scan, len(scan)
             for start, chosen in ((0, own), (self.box_capacity, pasted)):
                 boxes[row, start : start + len(chosen)] = self.objects.boxes[chosen]
@@ -131,7 +132,7 @@ class SceneBatches:
             if len(pasted):
                 owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
                 owners[row, : len(owner)] = owner
-                clouds = [self.store[cloud] for cloud in self.objects.clouds[pasted].tolist()]
+                clouds = [self.store[cloud] for cloud in self.clouds[pasted].tolist()]
                 added = np.concatenate(clouds, out=points[row, self.scan_capacity :][: len(owner)])
                 if (plane := self.planes[frame]) is not None:
                     _lower_onto(plane, boxes[row, self.box_capacity :][: len(pasted)], added, owner)
@@ -150,7 +151,7 @@ class SceneBatches:
         return Draws._make([*tensors, noise])
 
     def _draw_objects(self, position: int, own: np.ndarray) -> np.ndarray:
-        """Objects that would bring each class of a frame's own up to its count."""
+        """Ground-truth sampling: draw objects that bring each class in a frame up to its count."""
         own_labels = self.objects.labels[own]
         return np.concatenate(
             [
@@ -169,7 +170,7 @@ def _lower_onto(
     points[:, 2] -= heights[owner]
 
 
-def _list_objects(truths: list[Labels], classes: list[str], store: ScanStore | NoScans) -> _Objects:
+def _list_objects(truths: list[Labels], classes: list[str]) -> _Objects:
     ids = {name: number for number, name in enumerate(classes)}
     parts = []
     for number, (names, boxes, kitti) in enumerate((x.names, x.boxes, x.kitti) for x in truths):
@@ -177,6 +178,25 @@ def _list_objects(truths: list[Labels], classes: list[str], store: ScanStore | N
         if kitti is not None:
             clear = LEVELS["hard"].admits(kitti)[kitti.names != DONT_CARE]
         labels = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
-        clouds = store.scans[number] + 1 + np.arange(len(names))
-        parts.append((np.full(len(names), number), clouds, boxes, labels, clear))
+        parts.append((np.full(len(names), number), boxes, labels, clear))
     return _Objects(*map(np.concatenate, zip(*parts)))
+
+
+def store_scans(frames: list[Frame], scale: IntensityScale) -> CloudStore:
+    """Cache each frame's (N, 4) scan, followed by the points in each of its boxes.
+
+    They are about the frame's origin, as its boxes are.
+    """
+    boxes = [np.r_[frame.labels.boxes.flat, frame.origin].tobytes() for frame in frames]
+    return CloudStore(frames, partial(_clouds, scale), 4, ("lidar", scale, boxes))
+
+
+def _clouds(scale: IntensityScale, frame: Frame) -> list[np.ndarray]:
+    scan = scale.apply(about(read_scan(frame), frame.origin))
+    clouds = [scan]
+    x = scan[:, 0].copy()
+    for box in frame.labels.boxes:
+        near = scan[np.abs(x - box[0]) <= np.hypot(box[3], box[4]) / 2]
+        inside = points_in_boxes(torch.from_numpy(near), torch.from_numpy(box[None]).float())
+        clouds.append(near[inside[0].numpy()])
+    return clouds

@@ -82,7 +82,7 @@ def assemble(models: Sequence[Sequence[Part]], boxes: np.ndarray, owners: np.nda
     radii = np.abs(axes).sum(2)
     low = np.minimum.reduceat(centres - radii, first)
     high = np.maximum.reduceat(centres + radii, first)
-    stretch = (turns(boxes[:, 6]) * (boxes[:, 3:6] / (high - low))[:, None])[model]
+    stretch = (rotations(boxes[:, 6]) * (boxes[:, 3:6] / (high - low))[:, None])[model]
     offsets = np.einsum("sij,sj->si", stretch, centres - (low + high)[model] / 2)
     return Solids(
         shapes=table[:, :3].copy(),
@@ -94,7 +94,7 @@ def assemble(models: Sequence[Sequence[Part]], boxes: np.ndarray, owners: np.nda
     )
 
 
-def turns(yaw: np.ndarray) -> np.ndarray:
+def rotations(yaw: np.ndarray) -> np.ndarray:
     """(N,) angles → (N, 3, 3) rotations about z."""
     cos, sin, zero = np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)
     return np.stack([cos, -sin, zero, sin, cos, zero, zero, zero, zero + 1], 1).reshape(-1, 3, 3)

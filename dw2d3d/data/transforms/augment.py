@@ -1,20 +1,26 @@
-"""The device's share of a 3D batch: pasting and augmentation."""
+"""Ground-truth sampling and global augmentation of 3D batches, which run on the device.
+
+A scene's move is a mirror, a rotation and a scaling about the sensor, then a shift. It has six
+numbers: the factor on y (±1), the rotation, the scale, and the shift in x, y and z.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
+from dw2d3d.data.order import seed_for
 from dw2d3d.data.transforms.object_noise import add_object_noise
-from dw2d3d.data.transforms.scene_augmentation import move_boxes, move_points
-from dw2d3d.ops import paired_iou_bev, points_in_boxes
+from dw2d3d.ops import paired_iou_bev, points_in_boxes, rotate, wrap_angle
 from dw2d3d.structures import Scenes
 
 
 class Draws(NamedTuple):
-    """B frames and the objects drawn for them. Padding is zeros, with label or owner −1."""
+    """B frames and the ground truth sampled for them. Padding is zeros, or a label or owner −1."""
 
     points: Tensor  # (B, S + Q, 4) the scan, then the points of the drawn objects
     scan_sizes: Tensor  # (B,) how many of the S are real
@@ -57,3 +63,38 @@ def _paste(draws: Draws) -> Scenes:
     added = (draws.owners >= 0) & pasted.gather(1, draws.owners.clamp(min=0))
     labels = torch.cat([draws.own_labels, torch.where(pasted, draws.drawn_labels, -1)], 1)
     return Scenes(draws.points, torch.cat([real & ~covered, added], 1), boxes, labels)
+
+
+def draw_moves(settings: CfgNode, seed: int, positions: range) -> Tensor:
+    """Draw the (B, 6) moves for these positions in a run, as INPUT.LIDAR's `settings` say."""
+    moves = []
+    for position in positions:
+        random = np.random.default_rng(seed_for(seed, "move", position))
+        mirror = -1.0 if random.random() < settings.FLIP_PROBABILITY else 1.0
+        rotation = random.uniform(-settings.MAX_TURN, settings.MAX_TURN)
+        scale = 1 + random.uniform(-1, 1) * settings.MAX_SCALING
+        moves.append([mirror, rotation, scale, *random.normal(0, settings.SHIFT_STD, 3).tolist()])
+    return torch.tensor(moves)
+
+
+def move_points(points: Tensor, moves: Tensor) -> Tensor:
+    """Apply (B, 6) moves to (B, P, 3 or more) points, whose further columns stay as they are."""
+    mirror, rotation, scale = moves[:, None, :3].unbind(2)
+    x, y = rotate(points[..., 0], points[..., 1] * mirror, rotation)
+    moved = torch.stack([x, y, points[..., 2]], 2) * scale[..., None] + moves[:, None, 3:]
+    return torch.cat([moved, points[..., 3:]], 2)
+
+
+def move_boxes(boxes: Tensor, moves: Tensor) -> Tensor:
+    """Apply (B, 6) moves to (B, M, 7) boxes."""
+    mirror, rotation, scale = moves[:, None, :3].split(1, 2)
+    yaw = wrap_angle(boxes[..., 6:] * mirror + rotation)
+    return torch.cat([move_points(boxes[..., :3], moves), boxes[..., 3:6] * scale, yaw], 2)
+
+
+def move_projection(projection: Tensor, move: Tensor) -> Tensor:
+    """The (3, 4) projection that takes moved points back before it projects them."""
+    matrix = torch.eye(4, dtype=projection.dtype)
+    *axes, origin = move_points(matrix[None, :, :3], move[None].to(matrix))[0]
+    matrix[:3] = torch.stack([*(axis - origin for axis in axes), origin], 1)
+    return projection @ matrix.inverse()

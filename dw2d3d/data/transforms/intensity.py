@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
+from detectron2.config import CfgNode
 
 KEY = "INPUT.LIDAR.INTENSITY_MAX"
 UNIT, BYTE = 1, 255  # the tops of the two usual scales
@@ -31,7 +29,7 @@ class IntensityScale(NamedTuple):
         return BYTE if is_in_bytes(scan) else UNIT
 
     def apply(self, scan: np.ndarray) -> np.ndarray:
-        """(N, 4) float32."""
+        """Return the (N, 4) points as float32, with their intensities scaled."""
         top, points = self.top_for(scan), scan.astype(np.float32)
         points[:, 3] *= 1 / top if top else 0
         return points
@@ -47,5 +45,5 @@ def is_in_bytes(scan: np.ndarray) -> bool:
 
 
 def top_intensity(scan: np.ndarray) -> float:
-    """Less outliers."""
+    """The highest intensity, apart from outliers."""
     return float(np.quantile(np.abs(scan[:, 3]), 0.999)) if len(scan) else 0.0

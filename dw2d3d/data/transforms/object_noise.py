@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,16 +14,13 @@ from dw2d3d.ops.fixed_shapes import select
 from dw2d3d.ops.point_sampling import group
 from dw2d3d.structures import Scenes
 
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
-
 _TRIES = (4, 16, 80)  # in rounds, since most objects find a free place at once
 _BOXES_AT_ONCE = 64
 _HEADROOM = 4  # few objects are close to another, so their number varies much
 
 
 def has_object_noise(settings: CfgNode) -> bool:
-    """From INPUT.LIDAR."""
+    """Whether INPUT.LIDAR's `settings` ask for any."""
     return bool(any(settings.OBJECT_SHIFT_STD) or settings.OBJECT_MAX_TURN)
 
 

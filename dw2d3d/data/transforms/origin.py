@@ -11,17 +11,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from detectron2.config import CfgNode
 
 from dw2d3d.data.io.cache import cached_folder
 from dw2d3d.data.io.cloud_store import scan_versions
 from dw2d3d.data.io.scans import FARTHEST_INDOOR, read_scan
 from dw2d3d.structures import Frame, Labels
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
 
 CENTRE_QUANTILES = (0.5, 0.5, 0.2)  # of x, y and z: near the sensor, and on the ground
 
@@ -49,7 +46,7 @@ def origin_of(scan: np.ndarray, cfg: CfgNode) -> np.ndarray:
 
 
 def indoor_origin(cloud: np.ndarray) -> np.ndarray:
-    """Likewise for VoteNet, which has no range, and reads only where points lie to one another."""
+    """The origin of an indoor scene. VoteNet has no range, and reads only relative positions."""
     centre = scan_centre(cloud)
     return centre * (np.abs(centre).max() > FARTHEST_INDOOR)
 
@@ -110,7 +107,7 @@ def _is_elsewhere(scan: np.ndarray, shift: np.ndarray, bounds: np.ndarray) -> bo
 
 
 def _centres(frames: list[Frame]) -> np.ndarray:
-    """(N, 3), from the cache, or every start of a run would read every scan."""
+    """The scans' (N, 3) centres. They are cached, or each run would start by reading them all."""
 
     def write(folder: Path) -> None:
         with ThreadPoolExecutor(4) as pool:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from dw2d3d.errors import UserError
 from dw2d3d.structures import KittiObjects
-from dw2d3d.structures.kitti_levels import LEVELS, heights
-from dw2d3d.structures.kitti_objects import split_type
+from dw2d3d.structures.kitti_objects import LEVELS, split_type
 from dw2d3d.structures.text import read_lines, read_split
 
 _LABEL_FIELDS = 15
@@ -77,5 +76,5 @@ def _doubts(results: list[KittiObjects], classes: Sequence[str]) -> Iterator[str
     if absent := [name for name in classes if name.lower() not in names]:
         yield f"the results hold no {' or '.join(absent)}; --classes chooses the classes to score"
     least = LEVELS["hard"].min_height
-    if names and not any((heights(frame) >= least).any() for frame in results):
+    if names and not any((frame.heights_2d >= least).any() for frame in results):
         yield f"no detection's 2D box is {least} pixels high, so all are ignored, in BEV and 3D too"

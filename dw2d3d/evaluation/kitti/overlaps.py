@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dw2d3d.ops import paired_iou_2d, paired_iou_3d, paired_iou_bev
-from dw2d3d.ops.iou_2d import shared_area_2d
+from dw2d3d.ops.iou import shared_area_2d
 from dw2d3d.structures import KittiObjects
 
 _PAIRS_AT_ONCE = 2**15
@@ -40,7 +40,7 @@ class Pool:
 
 
 class Pairs(NamedTuple):
-    """P pairs of a detection and a true box, ordered by detection and then by true box."""
+    """P pairs of a detection and a ground-truth box, sorted by the first and then the second."""
 
     detections: np.ndarray  # (P,) rows
     truths: np.ndarray  # (P,) rows
@@ -56,8 +56,7 @@ def overlapping_pairs(detections: Pool, truths: Pool, measure: str, threshold: f
     `measure` is the IoU in `2d`, `bev` or `3d`; or `cover`, the part of a detection's 2D box that
     lies inside the other.
     """
-    to_boxes, overlap = _MEASURES[measure]
-    a, b = (torch.tensor(to_boxes(x.objects), dtype=torch.float64) for x in (detections, truths))
+    a, b = (_boxes(x.objects, measure) for x in (detections, truths))
     firsts = np.searchsorted(truths.frames, detections.frames, "left")
     counts = np.searchsorted(truths.frames, detections.frames, "right") - firsts
     ends = counts.cumsum()
@@ -69,20 +68,19 @@ def overlapping_pairs(detections: Pool, truths: Pool, measure: str, threshold: f
         numbers = np.arange(start, min(start + _PAIRS_AT_ONCE, total))
         rows = np.searchsorted(ends, numbers, "right")
         columns = firsts[rows] + counts[rows] - ends[rows] + numbers
-        overlaps = overlap(a[rows], b[columns]).numpy()
+        overlaps = _OVERLAPS[measure](a[rows], b[columns]).numpy()
         kept.append(Pairs(rows, columns, overlaps).take(overlaps > threshold))
     return Pairs(*map(np.concatenate, zip(*kept)))
 
 
-def _image_boxes(objects: KittiObjects) -> np.ndarray:
-    return objects.boxes_2d
-
-
-def _upright_boxes(objects: KittiObjects) -> np.ndarray:
-    """(N, 7) centred boxes on the camera's x, z and −y axes, which need no calibration."""
+def _boxes(objects: KittiObjects, measure: str) -> Tensor:
+    """(N, 4) image boxes, or (N, 7) on the camera's x, z and −y axes, which need no calibration."""
+    if measure in ("2d", "cover"):
+        return torch.tensor(objects.boxes_2d, dtype=torch.float64)
     x, y, z = objects.locations.T
     height, width, length = objects.sizes.T
-    return np.c_[x, z, height / 2 - y, length, width, height, -objects.rotation_y]
+    boxes = np.c_[x, z, height / 2 - y, length, width, height, -objects.rotation_y]
+    return torch.tensor(boxes, dtype=torch.float64)
 
 
 def _cover(a: Tensor, b: Tensor) -> Tensor:
@@ -90,9 +88,4 @@ def _cover(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(shared > 0, shared / (a[:, 2:] - a[:, :2]).prod(1), 0.0)
 
 
-_MEASURES: dict[str, tuple[Callable, Callable]] = {
-    "2d": (_image_boxes, paired_iou_2d),
-    "cover": (_image_boxes, _cover),
-    "bev": (_upright_boxes, paired_iou_bev),
-    "3d": (_upright_boxes, paired_iou_3d),
-}
+_OVERLAPS = {"2d": paired_iou_2d, "cover": _cover, "bev": paired_iou_bev, "3d": paired_iou_3d}

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+from typing import NamedTuple
+
+import numba
 import numpy as np
 
-from dw2d3d.evaluation.kitti.matching import match
 from dw2d3d.evaluation.kitti.overlaps import Pairs
-from dw2d3d.evaluation.kitti.rules import RECALL_POINTS, State
+
+RECALL_POINTS = 41
+
+
+class State(IntEnum):
+    ABSENT = 0  # takes no part
+    IGNORED = 1  # can be matched, but the match counts as nothing
+    VALID = 2
 
 
 class PrecisionCurve:
@@ -36,13 +46,13 @@ class PrecisionCurve:
         pairs = pairs.take(present)
 
         # The benchmark matches twice: by score to choose its thresholds, then by IoU to count.
-        found = match(pairs, scores[pairs.detections], scores)
+        found = _match(pairs, scores[pairs.detections], scores)
         both_valid = valid_truths[found.pairs.truths] & valid[found.pairs.detections]
         self._thresholds = _sample_thresholds(found.made[both_valid], self._objects)
 
         # Here an ignored detection is only a last resort, so it changes no count.
         pairs = pairs.take(valid[pairs.detections])
-        self.matches = match(pairs, pairs.overlaps, scores)
+        self.matches = _match(pairs, pairs.overlaps, scores)
         self._is_true = valid_truths[self.matches.pairs.truths]
         self._is_liable = ~excused[self.matches.pairs.detections]
         self._liable_scores = scores[valid & ~excused]
@@ -89,3 +99,59 @@ def _sample_thresholds(scores: np.ndarray, objects: int) -> np.ndarray:
             kept.append(rank - 1)
             target += 1 / (RECALL_POINTS - 1)
     return scores[kept]
+
+
+class Matches(NamedTuple):
+    """M matches. Each holds at the score thresholds t with broken < t ≤ made."""
+
+    pairs: Pairs
+    made: np.ndarray  # (M,)
+    broken: np.ndarray  # (M,) −inf for one that lasts
+
+
+def _match(pairs: Pairs, preferences: np.ndarray, scores: np.ndarray) -> Matches:
+    """Let each ground-truth box, in file order, take the free detection that it prefers.
+
+    This is KITTI's greedy matching, done for every score threshold at once.
+
+    Args:
+        pairs: the P candidates.
+        preferences: (P,) higher is better; of two equals, the earlier detection.
+        scores: (N,) of all detections.
+    """
+    pair_scores = scores[pairs.detections].astype(np.float64)
+    order = np.argsort(-pair_scores, kind="stable")
+    pairs = pairs.take(order)
+    made, broken = _sweep(
+        pairs.detections, pairs.truths, preferences[order].astype(np.float64), pair_scores[order]
+    )
+    ever = made > broken
+    return Matches(pairs.take(ever), made[ever], broken[ever])
+
+
+@numba.njit(cache=True)
+def _sweep(
+    detections: np.ndarray, truths: np.ndarray, preferences: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Admit detections by falling score, and mend the matching instead of redoing it.
+
+    A new detection goes to the first ground-truth box that prefers it to what it holds. The one
+    so freed tries the later boxes. A box only ever trades up, so no pair is visited twice.
+    """
+    count = len(detections)
+    made, broken = np.full(count, -np.inf), np.full(count, -np.inf)
+    held = np.full(truths.max() + 1 if count else 0, -1)  # a pair for each ground-truth box
+    for first in range(count):
+        if first > 0 and detections[first] == detections[first - 1]:
+            continue
+        pair, seeker = first, detections[first]
+        while pair < count and detections[pair] == seeker:
+            rival = held[truths[pair]]
+            if rival < 0 or (preferences[pair], -seeker) > (preferences[rival], -detections[rival]):
+                held[truths[pair]], made[pair] = pair, scores[first]
+                if rival < 0:
+                    break
+                broken[rival] = scores[first]
+                pair, seeker = rival, detections[rival]
+            pair += 1
+    return made, broken

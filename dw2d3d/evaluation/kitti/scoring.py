@@ -7,15 +7,16 @@ from statistics import fmean
 
 import numpy as np
 
-from dw2d3d.evaluation.kitti import rules
 from dw2d3d.evaluation.kitti.overlaps import Pool, overlapping_pairs
-from dw2d3d.evaluation.kitti.precision import PrecisionCurve
-from dw2d3d.evaluation.kitti.rules import State
-from dw2d3d.structures.kitti_levels import CLASSES, LEVELS
-from dw2d3d.structures.kitti_objects import DONT_CARE, KittiObjects
+from dw2d3d.evaluation.kitti.precision import PrecisionCurve, State
+from dw2d3d.structures.kitti_objects import CLASSES, DONT_CARE, LEVELS, KittiObjects, Level
 
 # What KITTI's files hold in place of an unknown value.
 _NO_ANGLE, _NO_LOCATION = -10, -1000
+
+METRICS = ("2d", "bev", "3d", "aos")
+
+_NEIGHBOURS = {"car": "van", "pedestrian": "person_sitting"}
 
 
 def evaluate_kitti(
@@ -55,7 +56,7 @@ def evaluate_kitti(
 def _supported_metrics(objects: KittiObjects, classes: Sequence[str]) -> set[str]:
     """The metrics whose fields are filled in. With no objects, that is all of them."""
     objects = objects[np.isin(objects.names, [name.lower() for name in classes])]
-    metrics = set(rules.METRICS)
+    metrics = set(METRICS)
     if (objects.alpha == _NO_ANGLE).any():
         metrics -= {"aos"}
     has_3d = (objects.sizes > 0).all(1) & (objects.locations != _NO_LOCATION).all(1)
@@ -70,12 +71,12 @@ def _score_class(
     """One class's figures, under keys that lack the class."""
     # The easy level ignores the most, so a box that is absent from it is absent from all.
     easy = LEVELS["easy"]
-    truths = truths[rules.truth_states(truths.objects, name, easy) != State.ABSENT]
-    detections = detections[rules.detection_states(detections.objects, name, easy) != State.ABSENT]
+    truths = truths[_truth_states(truths.objects, name, easy) != State.ABSENT]
+    detections = detections[_detection_states(detections.objects, name, easy) != State.ABSENT]
     scores = detections.objects.scores
     assert scores is not None
 
-    threshold = rules.iou_threshold(name)
+    threshold = iou_threshold(name)
     candidates = {
         metric: overlapping_pairs(detections, truths, metric, threshold)
         for metric in ("2d", "bev", "3d")
@@ -85,8 +86,8 @@ def _score_class(
     in_region[overlapping_pairs(detections, regions, "cover", threshold).detections] = True
 
     for level_name, level in LEVELS.items():
-        truth_states = rules.truth_states(truths.objects, name, level)
-        detection_states = rules.detection_states(detections.objects, name, level)
+        truth_states = _truth_states(truths.objects, name, level)
+        detection_states = _detection_states(detections.objects, name, level)
         objects = int((truth_states == State.VALID).sum())
         yield f"{level_name}/objects", objects
         if not objects:
@@ -101,3 +102,23 @@ def _score_class(
                 errors = detections.objects.alpha[rows] - truths.objects.alpha[columns]
                 for kind, value in curve.averages((1 + np.cos(errors)) / 2).items():
                     yield f"aos/{level_name}/{kind}", value
+
+
+def iou_threshold(name: str) -> float:
+    """The IoU that a match must exceed, in every metric."""
+    return 0.7 if name.lower() == "car" else 0.5
+
+
+def _truth_states(truths: KittiObjects, name: str, level: Level) -> np.ndarray:
+    """(N,) the `State` of each ground-truth box. Names are in lower case."""
+    own = truths.names == name
+    related = own | (truths.names == _NEIGHBOURS.get(name, name))
+    return np.select(
+        [own & level.admits(truths), related], [State.VALID, State.IGNORED], State.ABSENT
+    )
+
+
+def _detection_states(detections: KittiObjects, name: str, level: Level) -> np.ndarray:
+    """(N,) the `State` of each detection. Names are in lower case."""
+    short = detections.heights_2d < level.min_height  # of any class, as in the devkit
+    return np.select([short, detections.names == name], [State.IGNORED, State.VALID], State.ABSENT)

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 from tabulate import tabulate
 
-from dw2d3d.evaluation.kitti.rules import METRICS, RECALL_POINTS, iou_threshold
-from dw2d3d.structures.kitti_levels import LEVELS
+from dw2d3d.evaluation.kitti.precision import RECALL_POINTS
+from dw2d3d.evaluation.kitti.scoring import METRICS, iou_threshold
+from dw2d3d.structures.kitti_objects import LEVELS
 
 _KINDS = ("AP40", "AP11", "APall")
 _LEFT_OUT = {

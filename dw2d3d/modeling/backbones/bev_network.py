@@ -49,7 +49,7 @@ class BevNetwork(nn.Module):
 
 
 class ConvNormReLU(nn.Sequential):
-    """A convolution, batch norm and ReLU. In a test, the first two are one convolution."""
+    """A convolution, batch norm and ReLU. In eval mode, the first two are one convolution."""
 
     def __init__(self, conv: nn.Conv2d | nn.ConvTranspose2d) -> None:
         nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")

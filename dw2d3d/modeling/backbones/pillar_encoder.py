@@ -36,9 +36,8 @@ class PillarEncoder(nn.Module):
         fillers = kept.new_zeros(frames * count)
         if self.quirk_slots:
             inputs = torch.cat([inputs[:, 7:], inputs[:, 3:]], 1)
-            fillers = (self.quirk_slots - fillers.index_add(0, pillar, kept)) * (
-                pillars.cells >= 0
-            ).flatten()
+            occupied = (pillars.cells >= 0).flatten()
+            fillers = (self.quirk_slots - fillers.index_add(0, pillar, kept)) * occupied
         # Float32 throughout: bf16 would round a point 64 m away to half a metre.
         with torch.autocast(frame.device.type, enabled=False):
             folded = self._fold(inputs, kept[:, None], fillers.sum())

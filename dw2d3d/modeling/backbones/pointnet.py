@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from dw2d3d.ops.point_sampling import PyramidShape, group, interpolate
+from dw2d3d.ops.point_sampling import ball_query, farthest_points, group, interpolate, three_nearest
 
 _FLOOR_QUANTILE = 0.0099
 
@@ -41,18 +41,25 @@ class BallPooling(nn.Module):
 
 
 class PointNet2(nn.Module):
-    """Pools each level of a pyramid from the one before, then interpolates some levels back."""
+    """Pools each level of a pyramid from the one before, then interpolates some levels back.
+
+    Args:
+        centres: how many points each level has.
+        radii, neighbours: the radius of each level's balls, and how many points a ball holds.
+    """
 
     def __init__(
         self,
-        shape: PyramidShape,
+        centres: Sequence[int],
+        radii: Sequence[float],
+        neighbours: Sequence[int],
         widths: Sequence[Sequence[int]],
         up_widths: Sequence[Sequence[int]],
     ) -> None:
         super().__init__()
-        self.shape = shape
+        self.centres, self.radii, self.neighbours = centres, radii, neighbours
         ends = [level[-1] for level in widths]
-        self.down = nn.ModuleList(map(BallPooling, [1, *ends], widths, shape.radii))
+        self.down = nn.ModuleList(map(BallPooling, [1, *ends], widths, radii))
         self.up, self.out_channels = nn.ModuleList(), ends[-1]
         for skipped, layers in zip(ends[-2::-1], up_widths):
             self.up.append(PointLayers(self.out_channels + skipped, *layers))
@@ -63,15 +70,18 @@ class PointNet2(nn.Module):
 
         A point's one input feature is its height above the floor.
         """
-        pyramid = self.shape.build(points)
-        z, sampled, levels = points[..., 2:], group(points, pyramid.order), []
+        # Sampling a sample again would give its first points, so one sampling serves all levels.
+        sampled = group(points, farthest_points(points, self.centres[0]))
+        z, levels = points[..., 2:], []
         floor = z.kthvalue(int(_FLOOR_QUANTILE * z.shape[1]) + 1, 1, keepdim=True).values
         features = z - floor
-        for pool, balls in zip(self.down, pyramid.groups):
-            centres = sampled[:, : balls.shape[1]]
+        for pool, count, radius, most in zip(self.down, self.centres, self.radii, self.neighbours):
+            centres = sampled[:, :count]
+            balls = ball_query(points, centres, radius, most)
             points, features = centres, pool(points, features, centres, balls)
             levels.append((points, features))
-        for layers, nearest, (finer, skipped) in zip(self.up, pyramid.nearest, levels[-2::-1]):
+        for layers, (finer, skipped) in zip(self.up, levels[-2::-1]):
+            nearest = three_nearest(points, finer)
             spread = interpolate(features, points, finer, nearest).to(skipped.dtype)
             points, features = finer, layers(torch.cat([spread, skipped], 2))
         return points, features

@@ -11,20 +11,19 @@ from dw2d3d.ops import Sites, VoxelGrid, Voxels, voxelize
 from dw2d3d.ops.fixed_shapes import Selection, select
 
 
-class VoxelCaps(NamedTuple):
-    points: int  # in a voxel
-    voxels: int  # in a training frame, whose points are shuffled
-
-
 class Voxelizer(nn.Module):
-    """`voxelize` with these caps. Outside training, every occupied voxel is kept."""
+    """Groups points by voxel. Outside training, every occupied voxel is kept.
 
-    def __init__(self, grid: VoxelGrid, caps: VoxelCaps | None = None) -> None:
+    Args:
+        caps: the most points in a voxel, and the most voxels in a training frame.
+    """
+
+    def __init__(self, grid: VoxelGrid, caps: tuple[int, int] | None = None) -> None:
         super().__init__()
         self.grid, self.caps = grid, caps
 
     def forward(self, points: Tensor, mask: Tensor) -> Voxels:
-        """(B, P, 4) points and their (B, P) mask."""
+        """The voxels of (B, P, 4) points with a (B, P) mask."""
         count = points.shape[1]
         most_points, voxels = self.caps or (count, count)
         return voxelize(points, mask, self.grid, most_points, voxels if self.training else count)

@@ -9,10 +9,8 @@ from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dw2d3d.data.pipelines import (
-    DepthCameraPipeline,
-)
-from dw2d3d.modeling.backbones.image_cues import image_cues
+from dw2d3d.data.pipelines import DepthCameraPipeline
+from dw2d3d.modeling.backbones.image_features import image_cues
 from dw2d3d.modeling.backbones.pointnet import PointLayers
 from dw2d3d.modeling.detectors.votenet import KEYS, VoteNet, build_vote_head
 from dw2d3d.modeling.heads.vote_head import VoteHead
@@ -69,7 +67,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         return self
 
     def prepare(self, scenes: Scenes) -> Scenes:
-        """With each image's 2D detections. A training frame is detected only once."""
+        """Add each image's 2D detections. A training frame is detected only once."""
         assert scenes.cameras is not None
         found = {} if scenes.frames is None else self._found
         frames = range(len(scenes.points)) if scenes.frames is None else scenes.frames.tolist()
@@ -83,13 +81,13 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         assert scenes.cameras is not None and scenes.boxes_2d is not None
         (seeds, features), boxes = super().seeds(scenes), scenes.boxes_2d
         if self.training:
-            luck, boxes = draw_like(seeds), _random_half(boxes)
+            noise, boxes = draw_like(seeds), _random_half(boxes)
         else:  # the same draw every time, so that scores repeat
-            luck = torch.rand(seeds.shape[1:], generator=torch.Generator().manual_seed(0))
-            luck = luck.to(seeds.device).expand_as(seeds)
+            noise = torch.rand(seeds.shape[1:], generator=torch.Generator().manual_seed(0))
+            noise = noise.to(seeds.device).expand_as(seeds)
         with torch.no_grad(), torch.autocast(seeds.device.type, enabled=False):
             mean = self.get_buffer("pixel_mean").flatten()
-            seed, cues = image_cues(seeds, boxes, scenes.cameras, mean, luck)
+            seed, cues = image_cues(seeds, boxes, scenes.cameras, mean, noise)
         return group(seeds, seed), torch.cat([group(features, seed), self.of_cues(cues)], 2)
 
     def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
@@ -108,12 +106,9 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
         """One (3, H, W) image's row of `Boxes2D`."""
         original = image.permute(1, 2, 0).contiguous().cpu().numpy()
         resized = torch.tensor(self.resize.get_transform(original).apply_image(original))
-        frame = {
-            "image": resized.permute(2, 0, 1),
-            "height": image.shape[1],
-            "width": image.shape[2],
-        }
-        training, self.training = self.training, False  # which Detectron2 insists on
+        _, height, width = image.shape
+        frame = {"image": resized.permute(2, 0, 1), "height": height, "width": width}
+        training, self.training = self.training, False  # `inference` asserts that it is off
         found = GeneralizedRCNN.inference(self, [frame])[0]["instances"]
         self.training = training
         found = found[found.scores > _LEAST_SCORE][:_MOST_BOXES]

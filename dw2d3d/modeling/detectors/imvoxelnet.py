@@ -9,9 +9,7 @@ from detectron2.modeling import Backbone, build_backbone
 from torch import Tensor
 
 from dw2d3d.config.keys import Keys
-from dw2d3d.data.pipelines import (
-    CameraPipeline,
-)
+from dw2d3d.data.pipelines import CameraPipeline
 from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import compute_dtype
 from dw2d3d.modeling.backbones.volume_network import VolumeNetwork

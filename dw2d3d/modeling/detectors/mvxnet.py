@@ -8,9 +8,7 @@ from detectron2.modeling import Backbone, build_backbone
 from torch import Tensor, nn
 
 from dw2d3d.config.keys import Keys
-from dw2d3d.data.pipelines import (
-    LidarCameraPipeline,
-)
+from dw2d3d.data.pipelines import LidarCameraPipeline
 from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import RowLayers, RowNorm, linear_layer
 from dw2d3d.modeling.backbones.voxel_points import Occupied, describe_points
@@ -26,7 +24,7 @@ class MVXNet(SECOND):
     """SECOND on points that carry the image features behind them (Sindagi et al., ICRA 2019).
 
     Args:
-        backbone: under the name that a 2D detector's checkpoint has it.
+        backbone: of the image, named as in a 2D detector so that its checkpoint loads.
         width: of the point layers. Image and fused features are twice as wide.
     """
 

@@ -4,22 +4,18 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from torch import Tensor
+from torch import Tensor, nn
 
 from dw2d3d.config.keys import Keys
 from dw2d3d.core import Weighting
-from dw2d3d.data.pipelines import (
-    LidarPipeline,
-)
+from dw2d3d.data.pipelines import LidarPipeline
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.backbones.sparse_decoder import SparseDecoder
-from dw2d3d.modeling.backbones.sparse_encoder import Level
+from dw2d3d.modeling.backbones.sparse_network import Level, SparseDecoder
 from dw2d3d.modeling.backbones.voxel_points import Occupied
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.detectors.second import SECOND, voxel_grid
-from dw2d3d.modeling.heads.part_head import PartHead, VoxelCentres, part_features, part_losses
-from dw2d3d.modeling.heads.roi_losses import decode_in_roi, roi_losses
-from dw2d3d.modeling.heads.roi_network import RoiNetwork, roi_aware_pool
+from dw2d3d.modeling.heads.part_head import VoxelCentres, part_features, part_losses
+from dw2d3d.modeling.heads.roi_head import RoiNetwork, decode_in_roi, roi_aware_pool, roi_losses
 from dw2d3d.modeling.heads.roi_proposals import Rois, propose, sample
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation
 from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS
@@ -51,7 +47,7 @@ class PartA2(SECOND):
     ) -> None:
         super().__init__(**first_stage)
         self.decoder = SparseDecoder(self.encoder.widths)
-        self.part_head = PartHead(self.encoder.widths[0])
+        self.part_head = nn.Linear(self.encoder.widths[0], 4)
         self.roi_network, self.roi_weighting = roi_network, roi_weighting
         self.proposals_train, self.proposals_test = proposals_train, proposals_test
         self.rois_per_frame = rois_per_frame

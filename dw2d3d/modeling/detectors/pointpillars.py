@@ -7,20 +7,13 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from dw2d3d.config.keys import Keys
-from dw2d3d.data.pipelines import (
-    LidarPipeline,
-)
+from dw2d3d.data.pipelines import LidarPipeline
 from dw2d3d.modeling.backbones.layers import compute_dtype
 from dw2d3d.modeling.backbones.pillar_encoder import PillarEncoder
-from dw2d3d.modeling.backbones.voxel_points import VoxelCaps, Voxelizer
+from dw2d3d.modeling.backbones.voxel_points import Voxelizer
 from dw2d3d.modeling.detectors.base import VoxelDetector
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
-from dw2d3d.modeling.lidar.parts import (
-    ANCHOR_KEYS,
-    BEV_KEYS,
-    build_bev_and_head,
-    build_grid,
-)
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, build_bev_and_head, build_grid
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.onnx_graphs import PillarsGraph
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
@@ -36,7 +29,7 @@ class PointPillars(VoxelDetector):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         pillars = cfg.MODEL.PILLARS
         grid = build_grid(cfg, (pillars.SIZE, pillars.SIZE, None), cfg.MODEL.BEV.STRIDES)
-        caps = VoxelCaps(pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN)
+        caps = pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN
         slots = pillars.MAX_POINTS if cfg.MODEL.MMDET3D_QUIRKS else None
         return {
             "voxelizer": Voxelizer(grid, caps),

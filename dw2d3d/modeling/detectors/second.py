@@ -6,11 +6,9 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from dw2d3d.data.pipelines import (
-    LidarPipeline,
-)
-from dw2d3d.modeling.backbones.sparse_encoder import Level, SparseEncoder
-from dw2d3d.modeling.backbones.voxel_points import Occupied, VoxelCaps, occupied_sites
+from dw2d3d.data.pipelines import LidarPipeline
+from dw2d3d.modeling.backbones.sparse_network import Level, SparseEncoder
+from dw2d3d.modeling.backbones.voxel_points import Occupied, occupied_sites
 from dw2d3d.modeling.detectors.base import VoxelDetector
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
 from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS, build_sparse_parts
@@ -28,7 +26,7 @@ class SECOND(VoxelDetector):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         voxels = cfg.MODEL.VOXELS
-        caps = VoxelCaps(voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN)
+        caps = voxels.MAX_POINTS, voxels.MAX_VOXELS_TRAIN
         return build_sparse_parts(cfg, in_channels=4, caps=caps, build_head=cls.build_head)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:

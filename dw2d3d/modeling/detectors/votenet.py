@@ -8,9 +8,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor
 
 from dw2d3d.config.keys import Keys
-from dw2d3d.data.pipelines import (
-    DepthPipeline,
-)
+from dw2d3d.data.pipelines import DepthPipeline
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.pointnet import PointNet2
 from dw2d3d.modeling.detections import Detections
@@ -19,7 +17,7 @@ from dw2d3d.modeling.heads.vote_head import VoteHead
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.modeling.weighting import build_weighting
-from dw2d3d.ops.point_sampling import PyramidShape, sample_points
+from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Scenes
 from dw2d3d.structures.classes import per_class
 
@@ -39,8 +37,7 @@ class VoteNet(Detector3D):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         own = cfg.MODEL.POINTNET
-        shape = PyramidShape(own.CENTRES, own.RADII, own.NEIGHBOURS, len(own.UP_WIDTHS))
-        pointnet = PointNet2(shape, own.WIDTHS, own.UP_WIDTHS)
+        pointnet = PointNet2(own.CENTRES, own.RADII, own.NEIGHBOURS, own.WIDTHS, own.UP_WIDTHS)
         width = pointnet.out_channels
         head = build_vote_head(cfg, width, (width, width))
         return {"pointnet": pointnet, "head": head, "points": own.POINTS}

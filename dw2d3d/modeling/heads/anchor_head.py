@@ -10,16 +10,16 @@ from torch.nn import functional as F
 
 from dw2d3d.core import Positives, Term, Weighting
 from dw2d3d.modeling.detections import Detections
-from dw2d3d.modeling.heads.anchor_assignment import assign
 from dw2d3d.modeling.heads.anchors import (
     YAWS,
     AnchorGrid,
+    assign,
     decode,
     direction_of,
     encode,
     with_direction,
 )
-from dw2d3d.modeling.losses import FocalLoss, rows_at
+from dw2d3d.modeling.losses import FocalLoss, Scalars, rows_at
 from dw2d3d.ops import check_iou_backend, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
 from dw2d3d.ops.convolution import conv2d
@@ -72,9 +72,7 @@ class AnchorHead(nn.Module):
         outputs = conv2d(features, self.conv.weight, self.conv.bias)
         return outputs.permute(0, 2, 3, 1).reshape(len(features), -1, sum(self.widths))
 
-    def losses(
-        self, predictions: Tensor, boxes: Tensor, labels: Tensor
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def losses(self, predictions: Tensor, boxes: Tensor, labels: Tensor) -> tuple[Scalars, Scalars]:
         """Losses and statistics, against (B, M, 7) boxes whose (B, M) labels are −1 on padding."""
         if labels.shape[1] == 0:
             boxes, labels = F.pad(boxes, (0, 0, 0, 1)), F.pad(labels, (0, 1), value=-1)

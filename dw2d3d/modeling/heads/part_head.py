@@ -1,11 +1,14 @@
-"""Whether each voxel is part of an object, and which part."""
+"""Whether each voxel is part of an object, and which part.
+
+A voxel has four logits: where it lies along its box's l, w and h, and whether it is in a box.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dw2d3d.core.weight import masked_mean
@@ -19,15 +22,8 @@ _IGNORED_MARGIN = 0.2
 _LEAST_FOREGROUND = 0.3
 
 
-class PartHead(nn.Linear):
-    """(N, width) → (N, 4) logits: where along a box's l, w and h a voxel is, then whether."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, 4)
-
-
 def part_features(logits: Tensor) -> Tensor:
-    """(N, 4) for the second stage: the parts of likely foreground, and its probability."""
+    """(N, 4) logits → the second stage's (N, 4) inputs, with zero parts on likely background."""
     parts, foreground = logits.detach().float().sigmoid().split([3, 1], 1)
     return torch.cat([parts * (foreground > _LEAST_FOREGROUND), foreground], 1)
 

@@ -20,14 +20,14 @@ _POSITIVE_SHARE, _HARD_PERCENT = 0.55, 80
 
 
 class Rois(NamedTuple):
-    """R in each of B frames."""
+    """R regions of interest in each of B frames."""
 
     boxes: Tensor  # (B, R, 7), proper on padding too
     probs: Tensor  # (B, R, C) the first stage's; the largest gives the RoI its class
     valid: Tensor  # (B, R) False on padding
 
     def take(self, index: Tensor) -> Rois:
-        """Those at the (B, K) index, where −1 gives padding."""
+        """The RoIs at the (B, K) index, where −1 gives padding."""
         valid, index = index >= 0, index.clamp(min=0)
         boxes = torch.where(valid[..., None], group(self.boxes, index), 1.0)
         return Rois(boxes, group(self.probs, index), valid)
@@ -44,7 +44,7 @@ class Targets(NamedTuple):
 def propose(boxes: Tensor, probs: Tensor, count: int, *, training: bool) -> Rois:
     """The best `count` of (B, N, 7) boxes, best first, that NMS over all classes leaves.
 
-    Training ignores headings, for speed.
+    Training ignores yaw, for speed.
     """
     candidates = Rois(boxes, probs, is_proper(boxes))
     if training:

@@ -18,7 +18,7 @@ from dw2d3d.modeling.image.matching import BACKGROUND, IGNORED, by_anchor, grid_
 from dw2d3d.modeling.image.regression import regress
 from dw2d3d.modeling.losses import FocalLoss, Scalars, rows_at
 from dw2d3d.ops.fixed_shapes import select
-from dw2d3d.structures.images import GroundTruth2D, ImageBatch, normalize_images
+from dw2d3d.structures.images import GroundTruth2D
 
 
 class Matches(NamedTuple):
@@ -49,7 +49,7 @@ class Matches(NamedTuple):
 
 
 class WeightedDenseDetector(DenseDetector):
-    """Stands before a stock dense detector among the bases, and keeps its matching rule."""
+    """Adds a weighting to a stock dense detector, which must follow it among the base classes."""
 
     initial_normalizer: float
     loss_normalizer: Tensor
@@ -67,18 +67,12 @@ class WeightedDenseDetector(DenseDetector):
         raise NotImplementedError
 
     def assign(self, levels: list[Tensor], truth: GroundTruth2D) -> Tensor:
-        """The (B, A) owners of each level's anchors."""
+        """(B, A) owners: the ground-truth box of each anchor, or BACKGROUND or IGNORED."""
         raise NotImplementedError
 
     def weighted_losses(self, predictions: Any, matches: Matches) -> tuple[Scalars, Scalars]:
         """Losses and statistics of the head's outputs."""
         raise NotImplementedError
-
-    def padded_losses(self, batch: ImageBatch) -> tuple[Scalars, Scalars]:
-        """Losses and statistics, by a route that can be compiled. The model must be stock."""
-        maps = self.backbone(normalize_images(*batch[:2], self.pixel_mean, self.pixel_std))
-        features = [maps[name] for name in self.head_in_features]
-        return self.weighted_losses(self.head(features), self._match(features, batch.truth))
 
     def forward_training(
         self,
@@ -87,10 +81,10 @@ class WeightedDenseDetector(DenseDetector):
         predictions: list[list[Tensor]],
         gt_instances: list[Instances],
     ) -> Scalars:
-        """Where Detectron2's call with a list of dicts arrives."""
+        """The losses, when the model is called as Detectron2 calls it, with a list of dicts."""
         truth = GroundTruth2D.stack(gt_instances)
         if self.is_stock():
-            matches = self._match(features, truth)
+            matches = self.match(features, truth)
         else:
             levels = self.anchor_generator(features)
             owners = torch.stack([self._labelled_owners(levels, each) for each in gt_instances])
@@ -99,7 +93,8 @@ class WeightedDenseDetector(DenseDetector):
         get_event_storage().put_scalars(**statistics)
         return losses
 
-    def _match(self, features: list[Tensor], truth: GroundTruth2D) -> Matches:
+    def match(self, features: list[Tensor], truth: GroundTruth2D) -> Matches:
+        """The positives, by a route that can be compiled. The model must be stock."""
         levels = grid_anchors(self.anchor_generator, features)
         return Matches.of(self.assign(levels, truth), levels, truth)
 

@@ -20,7 +20,7 @@ _LARGEST_AREA = 1e8
 
 @META_ARCH_REGISTRY.register()
 class DWFCOS(WeightedDenseDetector, FCOS):
-    """FCOS, with a weighting on its positives' class and box terms, and a YAML form."""
+    """FCOS, with a weighting on its positives' class and box terms, which YAML can configure."""
 
     initial_normalizer = 300.0
 

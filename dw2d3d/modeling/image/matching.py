@@ -14,7 +14,7 @@ from dw2d3d.ops import paired_iou_2d
 from dw2d3d.ops.fixed_shapes import decisive, draw_like, has_fixed_shapes
 from dw2d3d.structures.images import GroundTruth2D
 
-BACKGROUND, IGNORED = -1, -2  # as owners; others are the number of a box in its image
+BACKGROUND, IGNORED = -1, -2  # An anchor's owner is one of these, or its ground-truth box's index
 _BOXES_AT_ONCE = 128
 
 # (b, m, 1, 4) boxes and (b, 1, A, 4) candidates → (b, m, A), where 0 is no match at all.
@@ -22,7 +22,7 @@ Quality = Callable[[Tensor, Tensor], Tensor]
 
 
 class Best(NamedTuple):
-    """For each of A candidates in B images."""
+    """The best ground-truth box of each of A anchors or proposals, in B images."""
 
     quality: Tensor  # (B, A) with its best box; 0 if there is none
     box: Tensor  # (B, A) the first such box

@@ -1,6 +1,6 @@
 """What every 2D head needs to know of its positives' boxes.
 
-Detectron2's own forms of these losses check and index by values, which makes the host wait.
+Detectron2's own versions of these losses check and index by values, which makes the host wait.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dw2d3d.errors import UserError
 from dw2d3d.ops import paired_iou_2d
-from dw2d3d.ops.iou_2d import shared_area_2d
+from dw2d3d.ops.iou import shared_area_2d
 
 _IOU_LOSSES = ("giou", "diou", "ciou")
 _TINY = 1e-7

@@ -50,7 +50,7 @@ class DWOutputLayers(FastRCNNOutputLayers):
     def losses(
         self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
     ) -> dict[str, Tensor]:
-        """Where Detectron2's ROI heads arrive, with each image's sampled RoIs."""
+        """The losses, when Detectron2's ROI heads call with each image's sampled RoIs."""
         classes = torch.cat([p.gt_classes for p in proposals])
         # An image with no object has no gt_boxes, and no foreground either.
         matched = [p.gt_boxes if p.has("gt_boxes") else p.proposal_boxes for p in proposals]

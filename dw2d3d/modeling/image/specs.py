@@ -47,7 +47,7 @@ class ImageDerivation(Derivation):
         }
 
     def matches_anchors(self, cfg: CfgNode, name: str, boxes: np.ndarray) -> np.ndarray | None:
-        """By shape alone: as if an anchor of each shape stood at the centre of each box."""
+        """Matches by shape alone, as if an anchor of each shape stood at each box's centre."""
         if not self.matcher:
             return None
         generator, sides = cfg.MODEL.ANCHOR_GENERATOR, boxes[:, 2:] - boxes[:, :2]
@@ -60,7 +60,7 @@ class ImageDerivation(Derivation):
 
 @dataclass(frozen=True)
 class Detectron2Spec(DetectorSpec):
-    """Its plain FCOS, RetinaNet and Faster R-CNN train on padded batches too."""
+    """For a model that takes Detectron2's lists of dicts. The stock ones train padded too."""
 
     pipeline: type[Pipeline] = ImagePipeline
 

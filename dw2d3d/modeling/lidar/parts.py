@@ -11,15 +11,15 @@ from torch import nn
 from dw2d3d.config.keys import Keys
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.bev_network import BevNetwork
-from dw2d3d.modeling.backbones.sparse_encoder import SparseEncoder
-from dw2d3d.modeling.backbones.voxel_points import VoxelCaps, Voxelizer, sparse_shape
+from dw2d3d.modeling.backbones.sparse_network import SparseEncoder
+from dw2d3d.modeling.backbones.voxel_points import Voxelizer, sparse_shape
 from dw2d3d.modeling.heads.anchor_head import AnchorHead
 from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class
 
-HeadBuilder = Callable[[CfgNode, VoxelGrid, int, int], nn.Module]  # from channels and a stride
+HeadBuilder = Callable[[CfgNode, VoxelGrid, int, int], nn.Module]  # (…, in_channels, stride)
 
 
 def _check_placement(cfg: CfgNode) -> None:
@@ -84,7 +84,7 @@ def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int
 
 
 def build_sparse_parts(
-    cfg: CfgNode, in_channels: int, caps: VoxelCaps | None, build_head: HeadBuilder
+    cfg: CfgNode, in_channels: int, caps: tuple[int, int] | None, build_head: HeadBuilder
 ) -> dict[str, nn.Module]:
     """SECOND's voxelizer, encoder, network and head."""
     voxels = cfg.MODEL.VOXELS

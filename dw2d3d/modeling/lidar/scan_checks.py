@@ -25,7 +25,7 @@ _MANY_UNSEEN = 0.1  # of the boxes; KITTI itself has a few
 
 
 def check_scans(cfg: CfgNode, name: str, frames: list[Frame]) -> None:
-    """A sample of the data set of this name."""
+    """Refuse or warn about these frames, which are a sample of the data set `name`."""
     scans = list(map(read_scan, frames))
     if frames[0].has_scan and not any(map(len, scans)):
         raise UserError(f"{name}: its scans, such as {frames[0].file}, hold no finite point")
@@ -34,7 +34,7 @@ def check_scans(cfg: CfgNode, name: str, frames: list[Frame]) -> None:
 
 
 def notes_on(cfg: CfgNode, scans: Sequence[np.ndarray], source: str) -> dict[str, str]:
-    """By kind. Raises if none of the (N, 4) scans suits the model."""
+    """Warnings about (N, 4) scans, by kind. Raises if none of them suits the model."""
     if not (scans := [scan for scan in scans if len(scan)]):
         return {}
     if not any(in_range(x, range_about(origin_of(x, cfg), cfg)).any() for x in scans):

@@ -73,14 +73,14 @@ def _join(
     balls: np.ndarray,
 ) -> None:
     """Fill (M, K + 1) `balls`, whose last column takes the overflow."""
-    counts, room = np.zeros(len(centres), np.uint32), balls.shape[1] - 1
+    counts, most = np.zeros(len(centres), np.uint32), balls.shape[1] - 1
     for point in range(len(points)):
         for line in range(9):  # three cells along z are one run of centres
             middle = cells[point] + ((line // 3 - 1) * width + line % 3 - 1) * width
             for i in range(np.uint64(starts[middle - 1]), np.uint64(starts[middle + 2])):
                 # Always writing, and counting only a hit, is quicker than a branch.
                 balls[i, counts[i]] = point
-                counts[i] += (_squared(points, point, centres, i) < limit) & (counts[i] < room)
+                counts[i] += (_squared(points, point, centres, i) < limit) & (counts[i] < most)
     for i in range(len(centres)):
         balls[i, counts[i] :] = balls[i, 0] if counts[i] else 0
 

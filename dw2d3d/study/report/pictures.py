@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from PIL import Image
 
 from dw2d3d.data.transforms.origin import range_about
-from dw2d3d.engine.set_up import load_detector
+from dw2d3d.engine.run import load_detector
 from dw2d3d.modeling.build import spec_of
 from dw2d3d.ops import paired_iou_2d, pairwise_iou_3d
 from dw2d3d.structures import Found, Frame, Sensors
@@ -39,7 +39,7 @@ class Gallery(NamedTuple):
 
 @torch.no_grad()
 def sample_detections(cfg: CfgNode, checkpoint: Path) -> list[dict[str, Any]]:
-    """In frames from all over the first test set, as many of the best detections as are objects.
+    """Detect in a sample of the first test set, keeping as many boxes as a frame has objects.
 
     A threshold on the score would favour whichever arm is the more confident.
     """
@@ -88,7 +88,7 @@ def _found(sample: dict[str, Any], columns: int) -> Found:
 
 
 def _count_found(found: Found, boxes: np.ndarray, names: np.ndarray) -> int:
-    """The true objects that a detection of their class overlaps by LEAST_IOU."""
+    """Count the ground-truth objects that a detection of their class overlaps by LEAST_IOU."""
     a, b = (torch.tensor(each, dtype=torch.float64) for each in (found.boxes, boxes))
     ious = paired_iou_2d(a[:, None], b) if b.shape[1] == 4 else pairwise_iou_3d(a, b)
     same_class = np.array(found.names, dtype=str)[:, None] == names

@@ -139,17 +139,17 @@ def _over_seeds(logs: Sequence[Log], key: str) -> np.ndarray:
 
 
 @_as_svg
-def weight_surfaces(forms: Sequence[tuple[str, float, float, float]]) -> Figure:
+def weight_surfaces(variants: Sequence[tuple[str, float, float, float]]) -> Figure:
     """The unnormalised weight of each (weighting, threshold, α, β), over lead and IoU."""
-    columns = min(len(forms), 3)
-    rows = -(-len(forms) // columns)
+    columns = min(len(variants), 3)
+    rows = -(-len(variants) // columns)
     figure = Figure((4.2 * columns, 3.6 * rows))
     lead, iou = torch.meshgrid(torch.linspace(-0.5, 1, 61), torch.linspace(0, 1, 61), indexing="ij")
     probs = torch.stack([(1 + lead) / 2, (1 - lead) / 2], -1).flatten(0, 1)
     count = len(probs)
     labels, valid = torch.zeros(count, dtype=torch.long), torch.ones(count, dtype=torch.bool)
     samples = Positives(probs, labels, iou.flatten(), torch.arange(count), valid)
-    for number, (name, threshold, alpha, beta) in enumerate(forms, 1):
+    for number, (name, threshold, alpha, beta) in enumerate(variants, 1):
         weighting = make_weighting(name, threshold, alpha=alpha, beta=beta, normalize=False)
         verdict = judge(probs, labels, samples.ious, weighting.thresholds)
         weights = weighting.weights(samples, verdict, {"": Term("box", samples.ious, 1.0)})["box"]

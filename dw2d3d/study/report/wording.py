@@ -10,8 +10,8 @@ from tabulate import tabulate
 Row = Mapping[str, Any]
 
 
-def figure(value: float | None, form: str = ".1f") -> str:
-    return "–" if value is None else format(value, form).replace("-", "−")
+def figure(value: float | None, spec: str = ".1f") -> str:
+    return "–" if value is None else format(value, spec).replace("-", "−")
 
 
 def spread(mean_and_sd: Sequence[float | None]) -> str:

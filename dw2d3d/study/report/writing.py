@@ -75,20 +75,20 @@ def _section(plan: Plan, figures: dict[str, Any], detector: str) -> dict[str, An
 
 
 def _surfaces(plan: Plan) -> str:
-    """Of the first detector's arms, or if none is pointwise, of DW."""
+    """Plot the weights of the first detector's pointwise arms, or DW's if it has none."""
     configs = [runs[0].config for runs in next(iter(plan.runs.values())).values()]
     chosen = [
         c
         for c in configs
         if c["MODEL.DW.ENABLED"] and c["MODEL.DW.WEIGHTING"].lower() in _POINTWISE
     ]
-    forms = []
+    variants = []
     for config in chosen or configs[:1]:
         keys = ("WEIGHTING", "IOU_THRESHOLD", "ALPHA", "BETA")
         name, threshold, alpha, beta = (config[f"MODEL.DW.{key}"] for key in keys)
         threshold = max(threshold.values()) if isinstance(threshold, Mapping) else threshold
-        forms.append((name, threshold, alpha, beta))
-    return plots.weight_surfaces(list(dict.fromkeys(forms))[:_MOST_SURFACES])
+        variants.append((name, threshold, alpha, beta))
+    return plots.weight_surfaces(list(dict.fromkeys(variants))[:_MOST_SURFACES])
 
 
 def _render(template: str, values: dict[str, Any]) -> str:
@@ -106,13 +106,13 @@ def _render(template: str, values: dict[str, Any]) -> str:
 
 
 def _markdown(text: object) -> str:
-    """Text that stays text, also in a table's cell."""
+    """Escape text so that it stays text in Markdown, also in a table's cell."""
     special = r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is plain
     return re.sub(special, lambda match: f"&#{ord(match[0])};", " ".join(str(text).split()))
 
 
 def _data_url(picture: Image.Image | str) -> str:
-    """Of a picture, or of SVG text, in which a browser runs no script when it is an <img>."""
+    """Embed a picture, or SVG text. A browser runs no script in an SVG that is an <img>."""
     if isinstance(picture, str):
         return f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
     file, picture = io.BytesIO(), picture.copy()

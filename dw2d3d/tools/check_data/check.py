@@ -51,7 +51,7 @@ def check_data(cfg: CfgNode, pictures: Path) -> Report:
 
 
 def _check_classes(report: Report, cfg: CfgNode, counts: Counter[str]) -> bool:
-    """Whether there is anything to learn."""
+    """Note the classes that config and data do not share. Return whether any is shared."""
     classes = cfg.DATASETS.CLASSES
     if not any(counts[name] for name in classes):
         of = f" of the config's classes ({', '.join(classes)})" * bool(counts)
@@ -71,6 +71,7 @@ def _draw(report: Report, cfg: CfgNode, frames: list[Frame], folder: Path) -> No
     for frame in spread_sample([x for x in frames if len(x.labels.names)], _PICTURED_FRAMES):
         frame, names, boxes = with_points(frame), frame.labels.names, frame.labels.boxes
         labels = Found(boxes, names.tolist(), np.ones(len(names)))
+        stem = Path(frame.file or str(frame.name)).stem[:80]
         for view, image in draw_frame(frame, labels, boxes[:0], range_in(frame, cfg)).items():
-            report.pictures.append(str(folder / f"{Path(frame.file).stem[:80]}_{view}.png"))
+            report.pictures.append(str(folder / f"{stem}_{view}.png"))
             image.save(report.pictures[-1])

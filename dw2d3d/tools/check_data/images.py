@@ -9,11 +9,10 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from dw2d3d.data.formats.boxes_2d import bad_boxes
-from dw2d3d.data.io.files import first_few, image_size
-from dw2d3d.data.io.images import image_faults
+from dw2d3d.data.io.files import first_few
+from dw2d3d.data.io.images import image_faults, image_size
 from dw2d3d.errors import UserError
 from dw2d3d.structures import Frame
-from dw2d3d.tools.check_data.anchors import check_anchors
 from dw2d3d.tools.check_data.report import Report
 
 _SLACK = 2  # pixels by which tools' boxes leave an image through rounding
@@ -51,7 +50,7 @@ def check_images(report: Report, cfg: CfgNode, frames: list[Frame]) -> None:
             "INPUT.MIN_SIZE_TRAIN and the other sizes, or cut the images into tiles."
         )
     keys = "MODEL.ANCHOR_GENERATOR.SIZES and ASPECT_RATIOS"
-    check_anchors(report, cfg, names, np.c_[0 * resized, resized], keys)
+    report.add_anchor_coverage(cfg, names, np.c_[0 * resized, resized], keys)
 
 
 def _fit(boxes: np.ndarray, images: np.ndarray) -> np.ndarray:

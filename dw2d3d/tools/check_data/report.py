@@ -6,7 +6,13 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from detectron2.config import CfgNode
 from tabulate import tabulate
+
+from dw2d3d.modeling.build import spec_of
+
+_FEW_BOXES = 10  # of a class: too few to judge it by
 
 
 @dataclass
@@ -20,6 +26,19 @@ class Report:
     problems: dict[str, str] = field(default_factory=dict)  # by kind
     notes: list[str] = field(default_factory=list)  # what clean data also has
     pictures: list[str] = field(default_factory=list)
+
+    def add_anchor_coverage(
+        self, cfg: CfgNode, names: np.ndarray, boxes: np.ndarray, keys: str
+    ) -> None:
+        """Match the boxes, as the model sees them, to any anchors. The advice names `keys`."""
+        poor = []
+        for name in np.unique(names).tolist():
+            matched = spec_of(cfg).derivation.matches_anchors(cfg, name, boxes[names == name])
+            if matched is not None:
+                self.classes[name]["anchor_coverage"] = coverage = round(float(matched.mean()), 2)
+                poor += [name] * (len(matched) >= _FEW_BOXES and coverage < 0.5)
+        if poor:
+            self.problems["anchors"] = f"Most boxes of {', '.join(poor)} get no anchor. See {keys}."
 
     def __str__(self) -> str:
         parts = [

@@ -16,7 +16,7 @@ _TO_OPTICAL = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])  # x right, y down, z
 
 
 class Camera(NamedTuple):
-    tilt: np.ndarray  # (3, 3) Rtilt, which turns the camera's right, forward and up upright
+    tilt: np.ndarray  # (3, 3) Rtilt, from the camera's right, forward and up to upright axes
     intrinsics: np.ndarray  # (3, 3) K, for 1-based pixels
 
     @classmethod

@@ -34,7 +34,7 @@ _SWAPPED = [1, 0, 2]  # the coeffs are half of w, l and h
 class Objects(NamedTuple):
     names: np.ndarray  # (N,) str
     boxes: np.ndarray  # (N, 7)
-    boxes_2d: np.ndarray  # (N, 4): x1, y1, x2, y2
+    boxes_2d: np.ndarray  # (N, 4): x1, y1, x2, y2, where pixel i covers [i, i + 1)
 
     @classmethod
     def from_rows(cls, names: Sequence[str], rows: Sequence[Sequence[float]]) -> Objects:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from dw2d3d.data.formats.sunrgbd.labels import CLASSES
-from dw2d3d.data.formats.sunrgbd.layout import LAYOUT
+from dw2d3d.data.formats.sunrgbd.trainval_layout import LAYOUT
 from dw2d3d.data.io.files import blaming, note_unread
 from dw2d3d.errors import UserError
-from dw2d3d.structures import Frame, Labels, limits
+from dw2d3d.structures import Frame, Labels
 
 _CLOUD, _BOXES, _VOTES = "_pc.npz", "_bbox.npy", "_votes.npz"  # votes follow from the boxes
 
@@ -71,18 +71,15 @@ def _version(folder: Path) -> int | None:
 
 
 def _read_boxes(path: Path) -> Labels:
-    """From rows of centre, half sizes, clockwise heading and class."""
+    """Read rows of centre, half sizes, clockwise heading and class."""
     with blaming(path, "an array of numbers"):
         rows = np.load(path, allow_pickle=False).astype(float)
     if rows.size and rows.shape[1:] != (8,):
         raise UserError(f"{path}: expected an array of shape (N, 8), found {rows.shape}")
     rows = rows.reshape(-1, 8)
-    limits.BOXES_3D.check(len(rows), path)
     faults = {
         "a number is not finite": ~np.isfinite(rows).all(1),
-        f"the class is not one of 0 to {len(CLASSES) - 1}": ~np.isin(
-            rows[:, 7], range(len(CLASSES))
-        ),
+        "the class is not one of 0 to 9": ~np.isin(rows[:, 7], range(len(CLASSES))),
     }
     for cause, faulty in faults.items():
         if faulty.any():

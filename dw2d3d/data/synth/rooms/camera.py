@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image
 
 from dw2d3d.data.formats.sunrgbd.camera import PIXEL_SHIFT
-from dw2d3d.data.synth.pictures import pinhole, shade
-from dw2d3d.data.synth.rays import Hits, cast
+from dw2d3d.data.synth.rays import Hits, cast, pinhole, shade
 from dw2d3d.data.synth.solids import Solids, about
 
 _WIDTH, _HEIGHT, _FOCAL_LENGTH = 730, 530, 529.5
@@ -42,9 +41,9 @@ class DepthCamera:
 
     def look(self, solids: Solids, tilt: np.ndarray) -> Hits:
         """What each pixel sees of solids in the upright frame."""
-        turn = tilt @ _RAY_AXES
-        turned = solids._replace(centres=solids.centres @ turn, axes=turn.T @ solids.axes)
-        return cast(self._rays, turned)
+        rotation = tilt @ _RAY_AXES
+        rotated = solids._replace(centres=solids.centres @ rotation, axes=rotation.T @ solids.axes)
+        return cast(self._rays, rotated)
 
     def shade(self, hits: Hits, solids: Solids, rng: np.random.Generator) -> Image.Image:
         """The picture, lit from above and behind the camera, dimmer far off, and grainy."""

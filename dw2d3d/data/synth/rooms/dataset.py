@@ -1,4 +1,4 @@
-"""Writing generated rooms in SUN RGB-D's layout."""
+"""Labelling generated rooms, and writing them in SUN RGB-D's layout."""
 
 from __future__ import annotations
 
@@ -10,11 +10,17 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from dw2d3d.data.formats import sunrgbd
+from dw2d3d.data.formats.sunrgbd.camera import Camera
+from dw2d3d.data.formats.sunrgbd.labels import Objects
+from dw2d3d.data.formats.sunrgbd.trainval_layout import write_frame, write_splits
+from dw2d3d.data.synth.rays import Hits, outline
 from dw2d3d.data.synth.rooms.camera import DepthCamera, random_tilt
-from dw2d3d.data.synth.rooms.labels import label
 from dw2d3d.data.synth.rooms.room import random_room
+from dw2d3d.data.synth.solids import Scene
 from dw2d3d.data.synth.writing import check_range, check_request, write_frames
+
+_LEAST_SEEN = 0.15  # of the part of its outline that is in the image
+_FEWEST_POINTS = 0.003  # per pixel of the image, so that labels hardly depend on its size
 
 
 def write_rooms(
@@ -32,7 +38,7 @@ def write_rooms(
     check_range("image width", image_width, 64, 2048)
     numbers = range(1, train + val + 1)
     write_frames(partial(_write_frame, folder, DepthCamera(image_width)), numbers, seed)
-    sunrgbd.write_splits(folder, numbers[:train], numbers[train:])
+    write_splits(folder, numbers[:train], numbers[train:])
 
 
 def _write_frame(
@@ -45,16 +51,21 @@ def _write_frame(
     xyz, measured = camera.measure(view, room.solids, tilt, rng)
     # As in the real data, the points take their colours from the compressed image.
     colours = np.asarray(Image.open(jpeg)).reshape(-1, 3).compress(measured.ravel(), 0)
-    names, boxes, boxes_2d = label(room, view, measured)
-    sunrgbd.write_frame(
-        folder,
-        number,
-        points=np.hstack([xyz, colours / np.float32(255)]),
-        image=jpeg.getvalue(),
-        tilt=tilt,
-        intrinsics=camera.intrinsics,
-        names=names,
-        boxes=boxes,
-        boxes_2d=boxes_2d,
-        compress=False,
-    )
+    points = np.hstack([xyz, colours / np.float32(255)])
+    calibration, objects = Camera(tilt, camera.intrinsics), label(room, view, measured)
+    write_frame(folder, number, points, jpeg.getvalue(), calibration, objects, compress=False)
+
+
+def label(room: Scene, view: Hits, measured: np.ndarray) -> Objects:
+    """The objects that show enough, given the (H, W) mask of the pixels that have a depth.
+
+    A 3D box encloses the whole object, and a 2D box its visible pixels.
+    """
+    owners, rows, boxes_2d = room.solids.owners.take(view.solids), [], []
+    for row, silhouette in enumerate(view.silhouettes):
+        visible = silhouette & (owners == row)
+        fewest = max(_FEWEST_POINTS * measured.size, _LEAST_SEEN * np.count_nonzero(silhouette))
+        if np.count_nonzero(visible & measured) >= fewest:
+            rows.append(row)
+            boxes_2d.append(outline(visible))
+    return Objects(np.array(room.names, str)[rows], room.boxes[rows], np.reshape(boxes_2d, (-1, 4)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from dw2d3d.data.synth.rooms import furniture, scenery
+from dw2d3d.data.synth.rooms import models
 from dw2d3d.data.synth.solids import Part, about
 
 MARGIN = 0.015  # between a model and the sides and top of its box, to keep noisy points inside
@@ -20,31 +20,31 @@ class Kind(NamedTuple):
 
 
 OBJECTS = {
-    "bed": Kind(furniture.bed, (2.11, 1.62, 0.93)),
-    "table": Kind(furniture.table, (0.79, 1.28, 0.72)),
-    "sofa": Kind(furniture.sofa, (0.92, 1.87, 0.85)),
-    "chair": Kind(furniture.chair, (0.59, 0.55, 0.83)),
-    "toilet": Kind(furniture.toilet, (0.7, 0.45, 0.76)),
-    "desk": Kind(furniture.desk, (0.7, 1.35, 0.74)),
-    "dresser": Kind(furniture.dresser, (0.53, 1.0, 1.17)),
-    "night_stand": Kind(furniture.night_stand, (0.5, 0.63, 0.68)),
-    "bookshelf": Kind(furniture.bookshelf, (0.4, 1.07, 1.69)),
-    "bathtub": Kind(furniture.bathtub, (0.77, 1.4, 0.47)),
+    "bed": Kind(models.bed, (2.11, 1.62, 0.93)),
+    "table": Kind(models.table, (0.79, 1.28, 0.72)),
+    "sofa": Kind(models.sofa, (0.92, 1.87, 0.85)),
+    "chair": Kind(models.chair, (0.59, 0.55, 0.83)),
+    "toilet": Kind(models.toilet, (0.7, 0.45, 0.76)),
+    "desk": Kind(models.desk, (0.7, 1.35, 0.74)),
+    "dresser": Kind(models.dresser, (0.53, 1.0, 1.17)),
+    "night_stand": Kind(models.night_stand, (0.5, 0.63, 0.68)),
+    "bookshelf": Kind(models.bookshelf, (0.4, 1.07, 1.69)),
+    "bathtub": Kind(models.bathtub, (0.77, 1.4, 0.47)),
 }
 KINDS = {
     **OBJECTS,
     # Real rooms are full of furniture that looks like a class, and is none.
-    "armchair": Kind(furniture.sofa, (0.85, 0.95, 0.85)),
-    "bench": Kind(furniture.table, (0.5, 1.1, 0.5)),
-    "cabinet": Kind(furniture.dresser, (0.5, 0.85, 0.88)),
-    "rack": Kind(furniture.bookshelf, (0.38, 0.85, 1.15)),
-    "basin": Kind(scenery.basin, (0.45, 0.55, 0.92)),
-    "carton": Kind(scenery.lump, (0.36, 0.4, 0.38)),
-    "plant": Kind(scenery.plant, (0.5, 0.5, 1.0)),
-    "floor lamp": Kind(scenery.lamp, (0.38, 0.38, 1.55)),
-    "lamp": Kind(scenery.lamp, (0.27, 0.27, 0.45)),
-    "monitor": Kind(scenery.monitor, (0.2, 0.52, 0.42)),
-    "ornament": Kind(scenery.lump, (0.2, 0.24, 0.16)),
+    "armchair": Kind(models.sofa, (0.85, 0.95, 0.85)),
+    "bench": Kind(models.table, (0.5, 1.1, 0.5)),
+    "cabinet": Kind(models.dresser, (0.5, 0.85, 0.88)),
+    "rack": Kind(models.bookshelf, (0.38, 0.85, 1.15)),
+    "basin": Kind(models.basin, (0.45, 0.55, 0.92)),
+    "carton": Kind(models.lump, (0.36, 0.4, 0.38)),
+    "plant": Kind(models.plant, (0.5, 0.5, 1.0)),
+    "floor lamp": Kind(models.lamp, (0.38, 0.38, 1.55)),
+    "lamp": Kind(models.lamp, (0.27, 0.27, 0.45)),
+    "monitor": Kind(models.monitor, (0.2, 0.52, 0.42)),
+    "ornament": Kind(models.lump, (0.2, 0.24, 0.16)),
 }
 _SEATED = {"desk": [1], "table": [1, -1]}  # where a chair may be: in front (1) or behind (−1)
 _ON_TOP = {
@@ -68,7 +68,7 @@ class Piece(NamedTuple):
     yaw: float = 0.0
 
     def moved(self, x: float, y: float, yaw: float = 0.0) -> Piece:
-        """Turned about the origin, and then shifted."""
+        """Rotated about the origin, and then shifted."""
         cos, sin = math.cos(yaw), math.sin(yaw)
         x, y = x + cos * self.x - sin * self.y, y + sin * self.x + cos * self.y
         return Piece(*self[:4], x, y, self.z, self.yaw + yaw)

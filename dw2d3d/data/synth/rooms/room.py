@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dw2d3d.data.synth.rooms import scenery
+from dw2d3d.data.synth.rooms import models
 from dw2d3d.data.synth.rooms.groups import KINDS, MARGIN, OBJECTS, Piece, random_group
-from dw2d3d.data.synth.rooms.materials import FLOORS, WALLS
-from dw2d3d.data.synth.solids import SCENERY, Part, Scene, Span, assemble, turns
+from dw2d3d.data.synth.rooms.models import FLOORS, WALLS
+from dw2d3d.data.synth.solids import SCENERY, Part, Scene, Span, assemble, rotations
 
 _WALL_DEPTH = 0.2
-_GAP = 0.05  # the least room around a group
+_GAP = 0.05  # the least space around a group
 _ELBOW_ROOM = 0.8  # around the camera
 _HALF_VIEW = math.radians(33)  # the camera sees 35°
 _TRIES = 12
@@ -63,18 +63,18 @@ def random_room(rng: Random) -> Scene:
                 (objects if piece.name in OBJECTS else others).append(piece)
 
     shell, shell_models = zip(*_shell(rng, plan))
-    models = [KINDS[piece.name].model(rng) for piece in objects + others] + list(shell_models)
+    parts = [KINDS[piece.name].model(rng) for piece in objects + others] + list(shell_models)
     pieces = [*objects, *others, *shell]
     boxes = np.array([(p.x, p.y, p.z + p.height / 2, *p[1:4], p.yaw) for p in pieces])
-    turn = math.pi / 2 - plan.heading
+    rotation = math.pi / 2 - plan.heading
     boxes[:, :3] -= (*plan.camera, rng.uniform(1.05, 1.6))
-    boxes[:, :3] = boxes[:, :3] @ turns(np.array([turn]))[0].T
-    boxes[:, 6] += turn
+    boxes[:, :3] = boxes[:, :3] @ rotations(np.array([rotation]))[0].T
+    boxes[:, 6] += rotation
 
     count, filled = len(objects), boxes.copy()
     filled[:count] -= MARGIN * np.array([0, 0, 0.5, 2, 2, 1, 0])
     owners = np.r_[np.arange(count), np.full(len(pieces) - count, SCENERY)]
-    return Scene(assemble(models, filled, owners), [p.name for p in objects], boxes[:count])
+    return Scene(assemble(parts, filled, owners), [p.name for p in objects], boxes[:count])
 
 
 def _plan(rng: Random, sides: Span) -> _Plan:
@@ -94,8 +94,8 @@ def _place(rng: Random, plan: _Plan, group: list[Piece]) -> list[Piece]:
     for _ in range(_TRIES):
         wall = rng.randrange(4)
         yaw = wall * math.pi / 2 + rng.gauss(0, 0.35 if free else 0.02)
-        turned = [piece.moved(0, 0, yaw) for piece in group]
-        (x1, x2), (y1, y2) = _hull(turned)
+        rotated = [piece.moved(0, 0, yaw) for piece in group]
+        (x1, x2), (y1, y2) = _hull(rotated)
         limits = [-plan.x - x1, -plan.y - y1, plan.x - x2, plan.y - y2]
         place = [rng.uniform(limits[0], limits[2]), rng.uniform(limits[1], limits[3])]
         if not free:
@@ -107,7 +107,7 @@ def _place(rng: Random, plan: _Plan, group: list[Piece]) -> list[Piece]:
         in_view = math.cos(bearing) > math.cos(_HALF_VIEW)
         if fits and in_view and not any(_overlap(hull, other) for other in plan.taken):
             plan.taken.append(hull)
-            return [piece.moved(x, y) for piece in turned]
+            return [piece.moved(x, y) for piece in rotated]
     return []
 
 
@@ -129,11 +129,11 @@ def _shell(rng: Random, plan: _Plan) -> list[tuple[Piece, list[Part]]]:
     """The floor, the ceiling and the four walls, with their models."""
     height, slab = rng.uniform(2.5, 3.2), Piece("slab", 2 * plan.x + 1, 2 * plan.y + 1, 1)
     shell = [
-        (slab._replace(z=-1), scenery.slab(rng, FLOORS)),
-        (slab._replace(z=height), scenery.slab(rng, WALLS)),
+        (slab._replace(z=-1), models.slab(rng, FLOORS)),
+        (slab._replace(z=height), models.slab(rng, WALLS)),
     ]
     for side, (away, half) in enumerate([(plan.x, plan.y), (plan.y, plan.x)] * 2):
         length = 2 * (half + _WALL_DEPTH)
         wall = Piece("wall", _WALL_DEPTH, length, height, x=-away - _WALL_DEPTH / 2)
-        shell.append((wall.moved(0, 0, side * math.pi / 2), scenery.wall(rng, length, height)))
+        shell.append((wall.moved(0, 0, side * math.pi / 2), models.wall(rng, length, height)))
     return shell

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dw2d3d.data.synth.solids import SCENERY, Part, Scene, about, assemble, turns
-from dw2d3d.data.synth.streets import road_users, scenery
-from dw2d3d.data.synth.streets.lidar import RANGE_NOISE
+from dw2d3d.data.synth.solids import SCENERY, Part, Scene, about, assemble, rotations
+from dw2d3d.data.synth.streets import models
+from dw2d3d.data.synth.streets.sensors import RANGE_NOISE
 from dw2d3d.ops import rotated_nms
 
 GROUND = -1.73
 _LANE_WIDTH, _PARKING_WIDTH = 3.3, 2.2
 _NEAREST, _HEADWAY = 4.5, 10.0
-_GAP = 0.3  # the least room between two things
+_GAP = 0.3  # the least space between two things
 _BACKDROP = 35.0  # how far the scenery goes on past the last object
 
 
@@ -30,18 +30,18 @@ class _Kind(NamedTuple):
 
 
 _OBJECTS = {
-    "Car": _Kind(road_users.car, (3.9, 1.63, 1.53), (0.4, 0.1, 0.13), (5, 13)),
-    "Pedestrian": _Kind(road_users.pedestrian, (0.84, 0.66, 1.76), (0.13, 0.08, 0.11), (1, 7)),
-    "Cyclist": _Kind(road_users.cyclist, (1.76, 0.6, 1.74), (0.15, 0.08, 0.09), (1, 5)),
+    "Car": _Kind(models.car, (3.9, 1.63, 1.53), (0.4, 0.1, 0.13), (5, 13)),
+    "Pedestrian": _Kind(models.pedestrian, (0.84, 0.66, 1.76), (0.13, 0.08, 0.11), (1, 7)),
+    "Cyclist": _Kind(models.cyclist, (1.76, 0.6, 1.74), (0.15, 0.08, 0.09), (1, 5)),
 }
 _CLUTTER = {
-    "tree": _Kind(scenery.tree, (3.0, 3.0, 6.0), (0.4, 0.4, 0.7), (2, 8)),
-    "bush": _Kind(scenery.bush, (2.4, 1.3, 1.2), (0.7, 0.2, 0.25), (2, 7)),
-    "signpost": _Kind(scenery.signpost, (0.14, 0.6, 2.9), (0.02, 0.08, 0.3), (2, 7)),
-    "bin": _Kind(scenery.litter_bin, (0.65, 0.65, 1.1), (0.1, 0.1, 0.15), (1, 5)),
+    "tree": _Kind(models.tree, (3.0, 3.0, 6.0), (0.4, 0.4, 0.7), (2, 8)),
+    "bush": _Kind(models.bush, (2.4, 1.3, 1.2), (0.7, 0.2, 0.25), (2, 7)),
+    "signpost": _Kind(models.signpost, (0.14, 0.6, 2.9), (0.02, 0.08, 0.3), (2, 7)),
+    "bin": _Kind(models.litter_bin, (0.65, 0.65, 1.1), (0.1, 0.1, 0.15), (1, 5)),
 }
 _KINDS = {**_OBJECTS, **_CLUTTER}
-_MODELS = {"building": scenery.building, **{name: kind.model for name, kind in _KINDS.items()}}
+_MODELS = {"building": models.building, **{name: kind.model for name, kind in _KINDS.items()}}
 
 
 class _Plan(NamedTuple):
@@ -70,7 +70,7 @@ def random_street(rng: Random, reach: float) -> Scene:
     # The sensors drive in one of the right-hand lanes, not quite along it.
     yaw = rng.gauss(0, 0.07)
     boxes[:, 1] -= rng.choice(lanes[: (count + 1) // 2]) + rng.uniform(-0.5, 0.5)
-    boxes[:, :3] = boxes[:, :3] @ turns(np.array([yaw]))[0].T
+    boxes[:, :3] = boxes[:, :3] @ rotations(np.array([yaw]))[0].T
     boxes[:, 6] += yaw
 
     labelled = np.isin(names, list(_OBJECTS))
@@ -81,12 +81,12 @@ def random_street(rng: Random, reach: float) -> Scene:
     kept = _with_room(boxes, np.flatnonzero((in_reach & ~in_the_way) | ~labelled))
     objects, others = kept[labelled[kept]], kept[~labelled[kept]]
 
-    models = [_MODELS[name](rng) for name in names[np.r_[objects, others]]]
-    models.append(scenery.road(rng, lanes, kerb, reach + _BACKDROP))
+    parts = [_MODELS[name](rng) for name in names[np.r_[objects, others]]]
+    parts.append(models.road(rng, lanes, kerb, reach + _BACKDROP))
     filled = boxes[np.r_[objects, others, -1]]
     filled[: len(objects), 3:5] -= 2 * RANGE_NOISE  # so that most noisy points stay in the label
     owners = np.r_[np.arange(len(objects)), np.full(len(others) + 1, SCENERY)]
-    return Scene(assemble(models, filled, owners), names[objects].tolist(), boxes[objects])
+    return Scene(assemble(parts, filled, owners), names[objects].tolist(), boxes[objects])
 
 
 def _buildings(rng: Random, plan: _Plan, end: float) -> Iterator[tuple[str, tuple[float, ...]]]:

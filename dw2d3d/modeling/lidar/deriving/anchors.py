@@ -8,9 +8,8 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from dw2d3d.config.choices import Choices, entry
-from dw2d3d.modeling.lidar.deriving.by_class import borrowed, usual_size
 from dw2d3d.modeling.lidar.deriving.grid import Grid
-from dw2d3d.modeling.lidar.deriving.settings import ScanDerivation
+from dw2d3d.modeling.lidar.deriving.settings import ScanDerivation, borrowed, usual_size
 
 _HEAD = "MODEL.ANCHOR_HEAD"
 _LEAST_NEGATIVE_IOU = 0.15  # the anchors to compare with each box grow as its inverse square
@@ -18,7 +17,7 @@ _UNMATCHED_SHARE = 0.1
 
 
 class AnchorDerivation(ScanDerivation):
-    """`per_object` are any limits that the detector has beside its anchor head's."""
+    """Derives the anchors too. `per_object` adds limits beside those of the anchor head."""
 
     def __init__(self, grid: Callable[[CfgNode], Grid], per_object: Mapping[str, int] = {}) -> None:
         super().__init__(grid, _HEAD)

@@ -1,4 +1,4 @@
-"""The range, and the cells that it is cut into."""
+"""Where the scans lie, the range that a detector takes of them, and the cells of that range."""
 
 from __future__ import annotations
 
@@ -11,24 +11,26 @@ from detectron2.config import CfgNode
 
 from dw2d3d.config.choices import Choices
 from dw2d3d.config.values import get_key
-from dw2d3d.data.transforms.origin import in_range
+from dw2d3d.data.transforms.origin import in_range, scan_centre
 from dw2d3d.structures.batches import round_up
 
 _RANGE = "MODEL.POINT_RANGE"
 _NARROWEST_IN_KITTI = 0.6  # metres: what the recipes' cells are fine enough for
 _FEWEST_CELLS, _MOST_CELLS = 1 / 16, 2  # seen from above, as shares of the recipe's
+_GROUND_IN_RANGE = (0.5, 0.5, 0.3)  # shares of its sides; the height is that of KITTI's recipes
+_HIGHEST_SENSOR = 4  # metres. Scaling a scene about a farther origin lifts it off its anchors
 
 
 class Grid(NamedTuple):
     """How a detector cuts up its range."""
 
-    size_key: str
-    cap_key: str  # of the cells in a training frame
+    size_key: str  # gives a cell's size
+    cap_key: str  # limits the occupied cells of a training frame
     head_stride: int  # cells from one anchor, or cell of a heatmap, to the next
     stride: int  # the range must hold a multiple of this many cells
 
     def cell(self, cfg: CfgNode) -> np.ndarray:
-        """(3,) for voxels, and otherwise (2,)."""
+        """A cell's size: (3,) for voxels, and otherwise (2,)."""
         size = get_key(cfg, self.size_key)
         return np.array(size if isinstance(size, Sequence) else [size] * 2)
 
@@ -40,7 +42,7 @@ def derive_grid(
     class_sizes: np.ndarray,
     scans: list[np.ndarray],
 ) -> None:
-    """From all (N, 7) training boxes, each class's usual (C, 3) size, and a sample of scans."""
+    """Set the range and cell size, from (N, 7) boxes, (C, 3) usual sizes and a sample of scans."""
     cfg = choices.cfg
     if choices.is_open(_RANGE):
         bounds = _extent(boxes, class_sizes, scans)
@@ -71,16 +73,16 @@ def derive_grid(
 
 
 def derive_cap(choices: Choices, grid: Grid, scans: list[np.ndarray], tolerance: float = 1) -> None:
-    """Room in training for the fullest scan, if that has over `tolerance` times the cap."""
+    """Raise the cap on training voxels if the fullest scan needs over `tolerance` times as many."""
     cfg = choices.cfg
     most = max(_occupied_cells(scan, cfg.MODEL.POINT_RANGE, grid.cell(cfg)) for scan in scans)
-    needed = round_up(1.2 * most, 1000)  # pasting adds some
+    needed = round_up(1.2 * most, 1000)  # ground-truth sampling adds some
     if needed > tolerance * get_key(cfg, grid.cap_key):
         choices.settle(grid.cap_key, needed)
 
 
 def derive_moves(choices: Choices) -> None:
-    """Scenes are mirrored, turned and scaled about the origin, which must not empty the range."""
+    """Switch off the flips, rotations and scalings about the origin that would empty the range."""
     cfg, sides = choices.cfg, _sides(choices.cfg)
     middle = np.reshape(cfg.MODEL.POINT_RANGE, (2, 3)).mean(0) - cfg.INPUT.LIDAR.ORIGIN
     if abs(middle[1]) > sides[1] / 4:
@@ -116,7 +118,7 @@ def _extent(boxes: np.ndarray, class_sizes: np.ndarray, scans: list[np.ndarray])
 
 
 def _rounded(length: float) -> float:
-    """Up to two significant digits."""
+    """The length, rounded up to two significant digits."""
     digits = 1 - math.floor(math.log10(length))
     return round(math.ceil(length * 10**digits - 1e-6) / 10**digits, digits)
 
@@ -131,3 +133,26 @@ def _occupied_cells(scan: np.ndarray, point_range: Sequence[float], cell: np.nda
     points = (scan[in_range(scan, point_range), :3] - point_range[:3])[:, : len(cell)]
     places = (points // cell).astype(np.int64)
     return len(np.unique(places @ (1 << 20) ** np.arange(len(cell))))
+
+
+def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
+    """Set the origin from a sample of scans. Scans in their sensor's coordinates need none."""
+    if not (scans := [scan for scan in scans if len(scan)]):
+        return
+    centres = np.array([scan_centre(scan) for scan in scans])
+    usual = np.median(centres, 0)
+    distances = (np.linalg.norm(scan[:, :3] - c, axis=1) for scan, c in zip(scans, centres))
+    reach = np.median([np.quantile(each, 0.95) for each in distances])
+    spread = np.linalg.norm(centres - usual, axis=1).max()
+    if max(np.hypot(*usual[:2]), spread) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
+        aligns, bounds = True, np.array(choices.cfg.MODEL.POINT_RANGE)
+        if not choices.is_open("MODEL.POINT_RANGE") and len(bounds) == 6:
+            # The user's range is a place on the map, or else says only how much of a scan to take.
+            sides = bounds[3:] - bounds[:3]
+            place = bounds + sides[2] * np.array([0, 0, -1, 0, 0, 1])
+            aligns = not in_range(centres, place).all()
+            if not in_range(usual[None], place)[0]:
+                usual = bounds[:3] + sides * _GROUND_IN_RANGE
+        choices.settle("INPUT.LIDAR.ORIGIN", usual.round(2).tolist())
+        choices.settle("INPUT.LIDAR.ALIGN_SCANS", aligns)
+    choices.settle("INPUT.LIDAR.SCAN_CENTRE", usual.round(2).tolist())

@@ -20,22 +20,30 @@ from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.transforms import intensity
 from dw2d3d.data.transforms.origin import about, in_range, objects_in_range_frame, origin_of
 from dw2d3d.errors import UserError
-from dw2d3d.modeling.lidar.deriving.by_class import CAR_SIZE, derive_by_class, usual_size
-from dw2d3d.modeling.lidar.deriving.grid import Grid, derive_cap, derive_grid, derive_moves
-from dw2d3d.modeling.lidar.deriving.origin import derive_origin
+from dw2d3d.modeling.lidar.deriving.grid import (
+    Grid,
+    derive_cap,
+    derive_grid,
+    derive_moves,
+    derive_origin,
+)
 from dw2d3d.modeling.lidar.scan_checks import check_scans, notes_on
 from dw2d3d.modeling.spec import Derivation
 from dw2d3d.ops import pairwise_iou_bev
-from dw2d3d.structures import Frame, kitti_levels
+from dw2d3d.structures import Frame, kitti_objects
 
 logger = logging.getLogger(__name__)
 
 _SAMPLED_SCANS, _LARGEST_SCANS, _SAMPLED_FRAMES = 32, 4, 200
 _KITTI_RANGE = (0, -40, -3, 70.4, 40, 1)
-_KITTI_OVERFLOW = 2  # its own fullest scans pass the recipes' caps a little, as in the references
-_UNSEEN_CROWD = 250  # objects in the scans that a model is given later
-_GROWN = (1, 1, 1, 1.2, 1.2, 1, 1)  # a detection strays beyond its object
+_KITTI_OVERFLOW = 2  # its fullest scans exceed the recipes' voxel caps, as in the references
+_UNSEEN_CROWD = 250  # how many objects to allow for in the scans that a model is given later
+_GROWN = (1, 1, 1, 1.2, 1.2, 1, 1)  # scales a box, since a detection strays beyond its object
 _LOOSEST_NMS = 0.5
+CAR_SIZE = (3.9, 1.6, 1.56)
+_PASTE = "INPUT.LIDAR.PASTE_COUNT"
+_KITTI_FOOTPRINTS = {"Car": CAR_SIZE[:2], "Pedestrian": (0.8, 0.6), "Cyclist": (1.76, 0.6)}
+_SAMPLED_SHARE = 0.05  # the most of the range's area that ground-truth sampling may cover
 
 
 class ScanDerivation(Derivation):
@@ -81,7 +89,7 @@ class ScanDerivation(Derivation):
             logger.info("\n".join([f"Derived from the data, for {', '.join(classes)}:", *lines]))
 
     def derive_head(self, choices: Choices, boxes: Mapping[str, np.ndarray]) -> None:
-        """Any settings of the head's own, from each class's (N, 7) training boxes."""
+        """Set any keys of the head's own, from each class's (N, 7) training boxes."""
 
     def adopt(self, cfg: CfgNode, saved: Mapping[str, Any]) -> None:
         key = intensity.KEY
@@ -132,10 +140,10 @@ class ScanDerivation(Derivation):
 
 
 def _derive_nms(choices: Choices, key: str, frames: list[Frame]) -> None:
-    """KITTI's NMS takes any two boxes that touch for one object. Packed objects need a looser."""
-    truths, threshold = [frame.labels for frame in spread_sample(frames, _SAMPLED_FRAMES)], 0.0
+    """Raise the NMS threshold for packed objects. KITTI's merges any two boxes that touch."""
+    labels, threshold = [frame.labels for frame in spread_sample(frames, _SAMPLED_FRAMES)], 0.0
     for name in choices.cfg.DATASETS.CLASSES:
-        groups = (torch.tensor(each.boxes[each.names == name] * _GROWN) for each in truths)
+        groups = (torch.tensor(each.boxes[each.names == name] * _GROWN) for each in labels)
         ious = [pairwise_iou_bev(x, x).fill_diagonal_(0).amax(1) for x in groups if len(x)]
         if ious:
             threshold = max(threshold, torch.cat(ious).quantile(0.9).item())
@@ -144,7 +152,7 @@ def _derive_nms(choices: Choices, key: str, frames: list[Frame]) -> None:
 
 
 def _sample_scans(frames: list[Frame]) -> list[np.ndarray]:
-    """From all over the data, and from its largest files, which need the most voxels."""
+    """Read scans from all over the data, and its largest ones, which need the most voxels."""
     frames = [frame for frame in frames if frame.scan]
     by_size = sorted(frames, key=lambda frame: Path(frame.file).stat().st_size)
     sample = spread_sample(frames, _SAMPLED_SCANS) + by_size[-_LARGEST_SCANS:]
@@ -157,14 +165,14 @@ def _replaces_recipe(cfg: CfgNode, training: Datasets) -> bool:
 
 def _is_like_kitti(dataset: Dataset) -> bool:
     """Whether it has KITTI's camera and classes, with its objects where KITTI's rig has them."""
-    if dataset.frames[0].calibration is None or tuple(dataset.classes) != kitti_levels.CLASSES:
+    if dataset.frames[0].calibration is None or tuple(dataset.classes) != kitti_objects.CLASSES:
         return False
     inside = in_range(np.concatenate([x.labels.boxes for x in dataset.frames]), _KITTI_RANGE)
     return inside.sum() >= 0.75 * len(inside)
 
 
 def _derive_intensity(choices: Choices, scans: list[np.ndarray]) -> None:
-    """Sensors give none, 0 to 1 or a byte, whose top a sample may not reach; or raw counts."""
+    """Set the top of the intensity scale: 0 (none), 1, 255, or the largest raw count seen."""
     top = max(map(intensity.top_intensity, scans))
     if top <= intensity.ABOVE_UNIT:
         top = intensity.UNIT if top else 0
@@ -179,3 +187,34 @@ def _derive_intensity(choices: Choices, scans: list[np.ndarray]) -> None:
 def _as_typed(value: Any) -> str:
     value = [dict(value) if isinstance(value, Mapping) else value]
     return yaml.safe_dump(value, default_flow_style=True, allow_unicode=True, width=1e9)[1:-2]
+
+
+def usual_size(boxes: np.ndarray) -> np.ndarray:
+    """The (3,) median l, w and h of (N, 7) boxes."""
+    return (
+        np.median(boxes[:, 3:6], 0).round(3).clip(min=0.001) if len(boxes) else np.array(CAR_SIZE)
+    )
+
+
+def borrowed(choices: Choices, key: str, boxes: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """For each class, the recipe's value for the KITTI class that is nearest to it in size.
+
+    This serves the settings that cannot be measured. `boxes` are each class's (N, 7) boxes.
+    """
+    setting, values = get_key(choices.recipe, key), {}
+    for name, own in boxes.items():
+        ratios = np.sort(usual_size(own)[:2]) / np.sort(list(_KITTI_FOOTPRINTS.values()))
+        nearest = list(_KITTI_FOOTPRINTS)[np.abs(np.log(ratios)).sum(1).argmin()]
+        values[name] = entry(setting, nearest)
+    return values
+
+
+def derive_by_class(choices: Choices, boxes: Mapping[str, np.ndarray]) -> None:
+    """Set DW's thresholds, and as much ground-truth sampling as the range has space for."""
+    for key in ("MODEL.DW.IOU_THRESHOLD", "INPUT.LIDAR.PASTE_MIN_POINTS"):
+        choices.settle(key, borrowed(choices, key, boxes))
+    counts, bounds = borrowed(choices, _PASTE, boxes), choices.cfg.MODEL.POINT_RANGE
+    space = _SAMPLED_SHARE * (bounds[3] - bounds[0]) * (bounds[4] - bounds[1])
+    covered = sum(count * usual_size(boxes[name])[:2].prod() for name, count in counts.items())
+    share = min(1, len(_KITTI_FOOTPRINTS) / len(boxes), space / (covered or space))
+    choices.settle(_PASTE, {name: round(count * share) for name, count in counts.items()})

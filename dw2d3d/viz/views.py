@@ -1,4 +1,4 @@
-"""Points and boxes in the bird's-eye view."""
+"""Boxes on a camera's image, and points and boxes in the bird's-eye view."""
 
 from __future__ import annotations
 
@@ -9,12 +9,51 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from dw2d3d.ops import box_corners
+from dw2d3d.structures import Calibration
+from dw2d3d.structures.kitti_objects import BOX_EDGES, project_edges
 from dw2d3d.viz.outlines import draw_outlines
+
+_SIDES = np.array([[(0, 1), (2, 1)], [(2, 1), (2, 3)], [(2, 3), (0, 3)], [(0, 3), (0, 1)]])
+_FRONT_UPRIGHTS = [BOX_EDGES.tolist().index(edge) for edge in ([1, 5], [2, 6])]
 
 _BACKGROUND, _RING, _RING_TEXT = "#10141c", "#2a3242", "#8691a6"
 _LOW_POINT, _HIGH_POINT = np.array([62, 84, 122]), np.array([150, 215, 255])
 _HEIGHT_SPAN = 1.2  # the metres above the ground over which points brighten
 _RING_STEP = 10  # metres
+
+
+def draw_boxes_2d(
+    image: Image.Image,
+    boxes: np.ndarray,
+    names: Sequence[str],
+    scores: np.ndarray,
+    truth: np.ndarray | None = None,
+) -> Image.Image:
+    """A copy of the image with (N, 4) detections and (M, 4) ground truth, as x1, y1, x2, y2."""
+    gt_outlines = [] if truth is None else [box[_SIDES] for box in truth]
+    return draw_outlines(image, [box[_SIDES] for box in boxes], names, scores, gt_outlines)
+
+
+def draw_boxes_3d(
+    image: Image.Image,
+    calibration: Calibration,
+    boxes: np.ndarray,
+    names: Sequence[str],
+    scores: np.ndarray,
+    truth: np.ndarray | None = None,
+) -> Image.Image:
+    """A copy of the image with (N, 7) detections and (M, 7) ground truth, in the LiDAR frame.
+
+    A cross marks the front of each detection.
+    """
+    outlines = []
+    for edges, visible in zip(*project_edges(boxes, calibration)):
+        right, left = edges[_FRONT_UPRIGHTS]
+        cross = [(right[0], left[1]), (left[0], right[1])] if visible[_FRONT_UPRIGHTS].all() else []
+        outlines.append(np.array([*edges[visible], *cross]).reshape(-1, 2, 2))
+    truth = np.zeros((0, 7)) if truth is None else truth
+    gt_outlines = [edges[visible] for edges, visible in zip(*project_edges(truth, calibration))]
+    return draw_outlines(image, outlines, names, scores, gt_outlines)
 
 
 def draw_bev(
@@ -28,7 +67,7 @@ def draw_bev(
     y_range: tuple[float, float],
     width: int = 640,
 ) -> Image.Image:
-    """(P, 4) points, (N, 7) detections and (M, 7) true boxes from above, with forward up.
+    """(P, 4) points, (N, 7) detections and (M, 7) ground truth from above, with forward up.
 
     A line runs from the centre of each box through its front. The picture's height follows from
     its width and the ranges, which are in metres.
@@ -53,8 +92,8 @@ def draw_bev(
     sensor = viewpoint(*corners)
     _draw_rings(image, to_pixels(sensor), scale, np.hypot(*np.abs(corners - sensor).max(0)))
     image = _with_points(image, to_pixels(points[:, :2]), points[:, 2])
-    true_outlines = [] if truth is None else outlines(truth)
-    return draw_outlines(image, outlines(boxes), names, scores, true_outlines)
+    gt_outlines = [] if truth is None else outlines(truth)
+    return draw_outlines(image, outlines(boxes), names, scores, gt_outlines)
 
 
 def viewpoint(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -1,11 +1,11 @@
-"""The result files of frames."""
+"""The files in which `dw2d3d predict` saves each frame's detections."""
 
 from __future__ import annotations
 
 import json
 import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from PIL.Image import Image
@@ -15,7 +15,6 @@ from dw2d3d.data.dataset import FORMATS
 from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.transforms.origin import range_in
 from dw2d3d.errors import UserError
-from dw2d3d.inference.predicting.inputs import Job
 from dw2d3d.inference.predictor import CONFIDENT, Predictor
 from dw2d3d.structures import Found, Frame, Sensors
 from dw2d3d.viz.frames import draw_frame
@@ -23,15 +22,11 @@ from dw2d3d.viz.page import Scene, scene_of, scenes_page
 
 FRAMES_IN_A_PAGE = 50  # which share one copy of Plotly's 5 MB
 
-_ENDINGS = {
-    "json": [".json"],
-    "png": ["_image.png", "_bev.png"],
-    "html": [".html"],
-}
-_BEGINNINGS = {
-    ".json": rb'\{"source": ".*", "names": \[',
-    ".png": rb"(?s)\x89PNG.*tEXtSoftware\0dw2d3d",
-    ".html": rb"(?s)<!DOCTYPE html>.*<title>Detections</title>",
+# By format: how its files' names end, and a pattern for how their contents begin.
+_OWN_FORMATS: dict[str, tuple[tuple[str, ...], bytes]] = {
+    "json": ((".json",), rb'\{"source": ".*", "names": \['),
+    "png": (("_image.png", "_bev.png"), rb"(?s)\x89PNG.*tEXtSoftware\0dw2d3d"),
+    "html": ((".html",), rb"(?s)<!DOCTYPE html>.*<title>Detections</title>"),
 }
 _START = 8192  # bytes
 _OF_DATA_SETS = ("calib", "label", "label_2", "label_v1", "labels", "planes")
@@ -43,24 +38,25 @@ class Outputs:
     def __init__(self, predictor: Predictor, folder: Path, formats: Collection[str]) -> None:
         self.predictor, self.folder, self.named = predictor, folder, formats
         self.writers = {name: each.writer for name, each in FORMATS.items() if each.writer}
-        self.endings = {**_ENDINGS, **{name: [x.suffix] for name, x in self.writers.items()}}
+        of_writers = {name: ((x.suffix,), x.beginning) for name, x in self.writers.items()}
+        self.kinds = {**_OWN_FORMATS, **of_writers}
         unfit = _unfit_formats(predictor.sensors)
         for name in formats:
-            if name not in self.endings:
-                raise UserError(f"--formats takes {', '.join(self.endings)}, not {name}")
+            if name not in self.kinds:
+                raise UserError(f"--formats takes {', '.join(self.kinds)}, not {name}")
             if name in unfit:
                 raise UserError(f"--formats {name}: {unfit[name]}")
-        self.formats = set(formats or {*_ENDINGS, "kitti"} - unfit.keys())
+        self.formats = set(formats or {*_OWN_FORMATS, "kitti"} - unfit.keys())
 
-    def clear_way(self, frames: Sequence[Job], overwrite: bool) -> None:
-        """Make sure that none of the frames' files is there, by refusal or by removal."""
-        endings = [ending for name in sorted(self.formats) for ending in self.endings[name]]
-        wanted = {(frame.name + ending).casefold() for frame in frames for ending in endings}
+    def clear_way(self, sources: Mapping[str, Sequence[Path]], overwrite: bool) -> None:
+        """Remove or refuse earlier results. `sources` gives each frame's input files, by name."""
+        endings = [ending for name in sorted(self.formats) for ending in self.kinds[name][0]]
+        wanted = {(name + ending).casefold() for name in sources for ending in endings}
         there = sorted(self.folder.iterdir()) if self.folder.exists() else []
         in_the_way = [path for path in there if path.name.casefold() in wanted]
         if not in_the_way:
             return
-        files = [file for frame in frames for file in frame.files()]
+        files = [file for each in sources.values() for file in each]
         # Beside an input, a file of the same name may well be its labels.
         data = {file.resolve() for file in files} | {file.parent.resolve() for file in files}
         for path in in_the_way:
@@ -78,29 +74,29 @@ class Outputs:
         for path in in_the_way:
             path.unlink()
 
-    def write(self, job: Job, frame: Frame, found: Found) -> Scene | None:
-        """The frame's own files. Returns its part of a page, if pages are written."""
+    def write(self, name: str, source: Path, frame: Frame, found: Found) -> Scene | None:
+        """Write the frame's own files. Return its part of a page, if pages are written."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if "json" in self.formats:
-            (self.folder / f"{job.name}.json").write_text(_as_json(job, found))
-        for name in sorted(self.formats & self.writers.keys()):
-            if frame.calibration or name in self.named:  # KITTI's, the default, needs one
-                suffix, write, _ = self.writers[name]
-                write(frame, found, self.folder / f"{job.name}{suffix}")
+            (self.folder / f"{name}.json").write_text(_as_json(source, found))
+        for kind in sorted(self.formats & self.writers.keys()):
+            if frame.calibration or kind in self.named:  # KITTI's, the default, needs one
+                suffix, write, _ = self.writers[kind]
+                write(frame, found, self.folder / f"{name}{suffix}")
         drawn = found.at_least(CONFIDENT) if self.predictor.score is None else found
         truth = frame.labels.of_classes(self.predictor.classes).boxes
         truth, bounds = truth.reshape(-1, found.boxes.shape[1]), range_in(frame, self.predictor.cfg)
         if "png" in self.formats:
             for view, picture in draw_frame(frame, drawn, truth, bounds).items():
-                _save_picture(picture, self.folder / f"{job.name}_{view}.png")
+                _save_picture(picture, self.folder / f"{name}_{view}.png")
         if "html" not in self.formats:
             return None
         forward, points = (0, 1) if frame.indoor else (1, 0), read_scan(frame)[:, :3]
         is_cut = frame.has_scan and not frame.indoor
-        return scene_of(job.name, points, *drawn, truth, forward, bounds if is_cut else None)
+        return scene_of(name, points, *drawn, truth, forward, bounds if is_cut else None)
 
     def write_page(self, scenes: Sequence[Scene]) -> None:
-        """Under the name of the first."""
+        """Write one page for these frames, under the name of the first."""
         path = self.folder / f"{scenes[0]['name']}.html"
         path.write_text(scenes_page(scenes), encoding="utf-8")
 
@@ -110,9 +106,8 @@ class Outputs:
             return False
         with path.open("rb") as file:
             start = file.read(_START)
-        kinds = [*_BEGINNINGS.items(), *((x.suffix, x.beginning) for x in self.writers.values())]
-        own = (beginning for suffix, beginning in kinds if path.name.lower().endswith(suffix))
-        return not start or any(re.match(beginning, start) for beginning in own)
+        own = (pattern for ends, pattern in self.kinds.values() if path.name.lower().endswith(ends))
+        return not start or any(re.match(pattern, start) for pattern in own)
 
 
 def _save_picture(picture: Image, path: Path) -> None:
@@ -123,19 +118,17 @@ def _save_picture(picture: Image, path: Path) -> None:
 
 
 def _unfit_formats(sensors: Sensors) -> dict[str, str]:
-    """Those that a detector with these sensors cannot write, and why."""
+    """The formats that a detector with these sensors cannot write, and why."""
     unfit = {
         x: "it has other sensors" for x, each in FORMATS.items() if sensors not in each.sensors
     }
     if not sensors.is_3d:
-        unfit.update(
-            dict.fromkeys(("kitti", "html"), "this is for 3D boxes, and the detector is 2D")
-        )
+        unfit["kitti"] = unfit["html"] = "this is for 3D boxes, and the detector is 2D"
     return unfit
 
 
-def _as_json(job: Job, found: Found) -> str:
+def _as_json(source: Path, found: Found) -> str:
     """Numbers have the fewest digits that give their float32 or float64 back."""
     scores, boxes = (x.astype(str).astype(float).tolist() for x in (found.scores, found.boxes))
-    content = {"source": str(job.source), "names": found.names, "scores": scores, "boxes": boxes}
+    content = {"source": str(source), "names": found.names, "scores": scores, "boxes": boxes}
     return json.dumps(content) + "\n"
