@@ -1,0 +1,10 @@
+MODEL:
+  META_ARCHITECTURE: Toy
+  DW: {ENABLED: True, IOU_THRESHOLD: 0.25}
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.02
+  WARMUP_ITERS: 0
+  IMS_PER_BATCH: 2
+  MAX_ITER: 200
+  COMPILE: False  # its shapes depend on the points
