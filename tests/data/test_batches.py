@@ -1,4 +1,4 @@
-"""What training sees: order, pasting, augmentation and the cache."""
+"""What training sees: order, ground-truth sampling, augmentation and the cache."""
 
 from collections import Counter
 from itertools import combinations
@@ -11,23 +11,25 @@ from shapely import Polygon
 
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.order import Shuffled
 from dw2d3d.data.pipelines.images import ImageBatches
-from dw2d3d.data.pipelines.lidar import ScanStore, SceneBatches
+from dw2d3d.data.pipelines.lidar import SceneBatches, store_scans
 from dw2d3d.data.transforms.augment import augment
+from dw2d3d.data.transforms.intensity import IntensityScale
 from dw2d3d.ops import box_corners, points_in_boxes
+from dw2d3d.structures import Frame, Labels, Sensors
 
 STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_SCALING 0"
 
 
 @pytest.fixture(scope="module")
-def records(streets):
-    return load_dataset(f"kitti:{streets}:train", ["lidar"]).records
+def frames(streets):
+    return load_dataset(f"kitti:{streets}:train", Sensors.LIDAR).frames
 
 
-def scenes(records, overrides="", positions=range(7)):
-    batches = SceneBatches(load_config("pointpillars", overrides.split()), records)
+def scenes(frames, overrides="", positions=range(7)):
+    batches = SceneBatches(load_config("pointpillars", overrides.split()), frames)
     return augment(batches[positions])[0]
 
 
@@ -35,32 +37,30 @@ def rows(points):
     return Counter(map(tuple, points.tolist()))
 
 
-def test_every_pass_is_a_new_permutation_and_can_be_entered_anywhere():
+def test_every_epoch_is_a_new_permutation_and_can_be_entered_anywhere():
     shuffled = Shuffled(np.arange(10), seed=3)
-    passes = shuffled.take(0, 30).reshape(3, 10)
-    assert (np.sort(passes) == np.arange(10)).all() and len(set(map(tuple, passes))) == 3
-    assert shuffled.take(8, 15).tolist() == passes.ravel()[8:23].tolist()
-    assert Shuffled(np.arange(10), seed=4).take(0, 10).tolist() != passes[0].tolist()
+    epochs = shuffled.take(0, 30).reshape(3, 10)
+    assert (np.sort(epochs) == np.arange(10)).all() and len(set(map(tuple, epochs))) == 3
+    assert shuffled.take(8, 15).tolist() == epochs.ravel()[8:23].tolist()
+    assert Shuffled(np.arange(10), seed=4).take(0, 10).tolist() != epochs[0].tolist()
 
 
-def test_a_pass_shows_each_frame_once_and_whole(records):
-    plain = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
+def test_an_epoch_shows_each_frame_once_and_whole(frames):
+    plain = scenes(frames, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
     seen = [rows(points[mask]) for points, mask in zip(plain.points, plain.point_mask)]
-    for record in records:
-        frame = seen.index(rows(read_scan(record)))
-        names = record["objects"].names[record["objects"].names != "DontCare"]
-        labels = plain.labels[frame]
+    for frame in frames:
+        names, labels = frame.labels.names, plain.labels[seen.index(rows(read_scan(frame)))]
         assert [["Car", "Pedestrian", "Cyclist"][i] for i in labels[labels >= 0]] == names.tolist()
 
 
-def test_pasted_objects_bring_their_own_points_and_meet_nothing(records):
+def test_pasted_objects_bring_their_own_points_and_meet_nothing(frames):
     originals = {}
-    for record in records:
-        scan, boxes = torch.from_numpy(read_scan(record)), torch.tensor(record["boxes"]).float()
+    for frame in frames:
+        scan, boxes = torch.from_numpy(read_scan(frame)), torch.tensor(frame.labels.boxes).float()
         for box, inside in zip(boxes, points_in_boxes(scan, boxes)):
             originals[tuple(box[:6].tolist())] = rows(scan[inside])
-    pasted = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 9")
-    plain = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
+    pasted = scenes(frames, f"{STILL} INPUT.LIDAR.PASTE_COUNT 9")
+    plain = scenes(frames, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0")
     assert (pasted.labels >= 0).sum() > 1.5 * (plain.labels >= 0).sum()
     for points, mask, boxes, labels in zip(*pasted[:4]):
         points, boxes = points[mask], boxes[labels >= 0]
@@ -71,16 +71,16 @@ def test_pasted_objects_bring_their_own_points_and_meet_nothing(records):
             assert rows(points[inside]) == originals[tuple(box[:6].tolist())]
 
 
-def test_nothing_is_pasted_on_an_object_of_another_class(records):
-    cars = scenes(records, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0 DATASETS.CLASSES Car")
-    others = scenes(records, f"{STILL} DATASETS.CLASSES Cyclist,Pedestrian")
-    for frame in range(7):
-        boxes = [s.boxes[frame][s.labels[frame] >= 0] for s in (cars, others)]
+def test_nothing_is_pasted_on_an_object_of_another_class(frames):
+    cars = scenes(frames, f"{STILL} INPUT.LIDAR.PASTE_COUNT 0 DATASETS.CLASSES Car")
+    others = scenes(frames, f"{STILL} DATASETS.CLASSES Cyclist,Pedestrian")
+    for row in range(7):
+        boxes = [s.boxes[row][s.labels[row] >= 0] for s in (cars, others)]
         first, second = ([Polygon(c[:4, :2]) for c in box_corners(b).numpy()] for b in boxes)
         assert second and not any(a.intersects(b) for a in first for b in second)
 
 
-def test_boxes_move_with_their_points_and_keep_their_front(records):
+def test_boxes_move_with_their_points_and_keep_their_front(frames):
     def front_counts(batch):
         boxes = batch.boxes.clone()
         boxes[..., 0] += boxes[..., 3] / 4 * boxes[..., 6].cos()
@@ -89,27 +89,27 @@ def test_boxes_move_with_their_points_and_keep_their_front(records):
         inside = points_in_boxes(batch.points, boxes) & batch.point_mask[:, None]
         return inside.sum(2)[batch.labels >= 0]
 
-    still, moved = scenes(records, STILL), scenes(records)
+    still, moved = scenes(frames, STILL), scenes(frames)
     assert (still.boxes[:, 0, :2] - moved.boxes[:, 0, :2]).norm(dim=1).min() > 0.1
     assert front_counts(still).sum() > 1000
     assert (front_counts(still) - front_counts(moved)).abs().max() <= 1
 
 
-def test_a_frame_depends_on_its_position_and_the_seed_alone(records):
-    whole, part = scenes(records), scenes(records, positions=range(3, 5))
+def test_a_frame_depends_on_its_position_and_the_seed_alone(frames):
+    whole, part = scenes(frames), scenes(frames, positions=range(3, 5))
     assert whole.boxes[3:5].equal(part.boxes) and whole.labels[3:5].equal(part.labels)
-    assert not whole.boxes.equal(scenes(records, "SEED 1").boxes)
+    assert not whole.boxes.equal(scenes(frames, "SEED 1").boxes)
 
 
-def test_object_noise_depends_on_the_position_and_the_seed_alone(records):
+def test_object_noise_depends_on_the_position_and_the_seed_alone(frames):
     noisy = f"{STILL} INPUT.LIDAR.OBJECT_SHIFT_STD 1,1,0.5"
-    whole, part = scenes(records, noisy), scenes(records, noisy, range(3, 5))
+    whole, part = scenes(frames, noisy), scenes(frames, noisy, range(3, 5))
     assert whole.boxes[3:5].equal(part.boxes)
-    assert not whole.boxes[:, 0].equal(scenes(records, STILL).boxes[:, 0])
+    assert not whole.boxes[:, 0].equal(scenes(frames, STILL).boxes[:, 0])
 
 
-def test_a_batch_grows_to_hold_all_that_was_drawn_for_pasting(records):
-    batches = SceneBatches(load_config("pointpillars"), records)
+def test_a_batch_grows_to_hold_all_that_was_drawn_for_pasting(frames):
+    batches = SceneBatches(load_config("pointpillars"), frames)
     usual = augment(batches[range(3)])[0]
     batches.paste_capacity = 1
     grown = augment(batches[range(3)])[0]
@@ -119,7 +119,9 @@ def test_a_batch_grows_to_hold_all_that_was_drawn_for_pasting(records):
 
 def test_the_cache_notices_changed_scans_and_labels(own_streets):
     def first_clouds():
-        store = ScanStore(load_dataset(f"kitti:{own_streets}:train", ["lidar"]).records)
+        store = store_scans(
+            load_dataset(f"kitti:{own_streets}:train", Sensors.LIDAR).frames, IntensityScale()
+        )
         return store[0].copy(), store[1].copy()
 
     scan, _ = first_clouds()
@@ -132,14 +134,13 @@ def test_the_cache_notices_changed_scans_and_labels(own_streets):
 
 
 def test_image_batches_are_all_wide_or_all_tall_and_fair(tmp_path):
-    records = []
+    frames = []
     for number, (width, height) in enumerate([(40, 30)] * 8 + [(30, 40)] * 4):
         Image.new("RGB", (width, height)).save(file := tmp_path / f"{number}.png")
-        annotations = [{"category": "a", "bbox": [1, 1, 9, 9], "bbox_mode": 0}]
-        record = {"image_id": number, "file_name": str(file), "annotations": annotations}
-        records.append({**record, "width": width, "height": height})
+        labels = Labels(np.array(["a"]), np.array([[1.0, 1, 9, 9]]))
+        frames.append(Frame(number, str(file), (height, width), labels=labels))
     cfg = load_config("fcos", ["DATASETS.CLASSES", "a", "SOLVER.IMS_PER_BATCH", "4"], demo=True)
-    source = ImageBatches(cfg, records)
+    source = ImageBatches(cfg, frames, multiple=0)
     batches = [source[range(4 * step, 4 * step + 4)] for step in range(6)]
     assert all(len({image["width"] for image in batch}) == 1 for batch in batches)
     assert Counter(i["image_id"] for batch in batches for i in batch) == dict.fromkeys(range(12), 2)

@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 import torch
-from dw2d3d.engine.domains import domain_of
 from PIL import Image
 
 from dw2d3d.config import load_config
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.transforms.fixed_point_resize import fixed_point_resize
+from dw2d3d.modeling.build import spec_of
 from dw2d3d.ops import box_corners
 
 UNSCALED = ["INPUT.LIDAR.INTENSITY_MAX", "1"]  # for the codes of `painted_streets`
+
+
+def pipeline_of(*arguments, **options):
+    cfg = load_config(*arguments, **options)
+    return spec_of(cfg).pipeline(cfg)
 
 
 def pixels(cameras, points):
@@ -24,13 +29,13 @@ def painted_streets(own_streets):
     """Each pixel's colour and each point's reflectance tell where it is in the original image."""
     v, u = np.mgrid[:193, :640] + 0.5
     colours = np.stack([u / 640 * 255, v, 0 * u], 2).round().astype(np.uint8)
-    domain = domain_of(load_config("mvxnet"))
-    for record in domain.load(f"kitti:{own_streets}").records:
-        Image.fromarray(colours).save(record["file_name"])
-        points = read_scan(record)
-        u, v, depth = record["calibration"].project(points[:, :3]).T
+    pipeline = pipeline_of("mvxnet")
+    for frame in pipeline.load(f"kitti:{own_streets}").frames:
+        Image.fromarray(colours).save(frame.image)
+        points = read_scan(frame)
+        u, v, depth = frame.calibration.project(points[:, :3]).T
         points[:, 3] = (u / depth / 640 * 255).round() * 256 + (v / depth).round()
-        points.tofile(record["scan_file"])
+        points.tofile(frame.scan)
     return f"kitti:{own_streets}:train"
 
 
@@ -41,9 +46,9 @@ def assert_points_see_their_own_colour(image, places, codes):
 
 
 def test_training_points_fall_on_their_own_pixels(painted_streets):
-    domain = domain_of(load_config("mvxnet", [*UNSCALED, "INPUT.LIDAR.SHIFT_STD", "2"]))
-    batch = domain.training_batches(domain.load(painted_streets).records)[range(8)]
-    scenes = domain.scenes(batch)[0]
+    pipeline = pipeline_of("mvxnet", [*UNSCALED, "INPUT.LIDAR.SHIFT_STD", "2"])
+    batch = pipeline.training_batches(pipeline.load(painted_streets).frames)[range(8)]
+    scenes = pipeline.augment(batch)[0]
     cameras, moves = scenes.cameras, batch.draws.moves
     assert set(moves[:, 0].tolist()) == {-1, 1} and moves[:, 1:].std(0).min() > 0.01
     assert len(cameras.sizes.unique(dim=0)) == 8
@@ -69,29 +74,29 @@ def test_the_fixed_point_resize_gives_what_opencv_4_11_does():
 
 @pytest.mark.parametrize("quirks", ["False", "True"])
 def test_test_points_fall_on_their_own_pixels(painted_streets, quirks):
-    domain = domain_of(load_config("mvxnet", [*UNSCALED, "MODEL.MMDET3D_QUIRKS", quirks]))
-    frame = domain.test_inputs(domain.load(painted_streets).records)[0]
-    assert frame["image"].shape == (3, 384, 1273)
-    projected = frame["points"][:, :3].double() @ frame["projection"][:, :3].T
-    projected += frame["projection"][:, 3]
+    pipeline = pipeline_of("mvxnet", [*UNSCALED, "MODEL.MMDET3D_QUIRKS", quirks])
+    given = pipeline.test_input(pipeline.load(painted_streets).frames[0])
+    assert given["image"].shape == (3, 384, 1273)
+    projected = given["points"][:, :3].double() @ given["projection"][:, :3].T
+    projected += given["projection"][:, 3]
     places = projected[:, :2] / projected[:, 2:]
-    assert_points_see_their_own_colour(frame["image"], places, frame["points"][:, 3])
+    assert_points_see_their_own_colour(given["image"], places, given["points"][:, 3])
 
 
 @pytest.mark.parametrize("config", ["mvxnet", "imvoxelnet"])
 def test_real_cars_fall_on_their_2d_labels(real_data, config):
-    domain = domain_of(load_config(config, ["DATASETS.CLASSES", "Car"]))
-    records = domain.load(f"kitti:{real_data}/kitti:val").records
-    batches, errors = domain.training_batches(records), []
-    for position, frame in enumerate(batches.scenes.frames.take(0, len(records))):
-        batch, record = batches[range(position, position + 1)], records[frame]
-        scenes = domain.scenes(batch)[0]
+    pipeline = pipeline_of(config, ["DATASETS.CLASSES", "Car"])
+    frames = pipeline.load(f"kitti:{real_data}/kitti:val").frames
+    batches, errors = pipeline.training_batches(frames), []
+    for position, number in enumerate(batches.scenes.order.take(0, len(frames))):
+        batch, frame = batches[range(position, position + 1)], frames[number]
+        scenes = pipeline.augment(batch)[0]
         corners = box_corners(scenes.boxes[scenes.labels == 0]).view(1, -1, 3)
         places = pixels(scenes.cameras, corners).view(-1, 8, 2) / scenes.cameras.sizes.flip(1)
         if batch.draws.moves[0, 0] < 0:
             places[..., 0] = 1 - places[..., 0]
-        places *= torch.tensor([record["width"], record["height"]])
-        cars = record["objects"][record["objects"].names == "Car"]
+        places *= torch.tensor(frame.size[::-1])
+        cars = frame.labels.kitti[frame.labels.kitti.names == "Car"]
         hulls = torch.cat([places.amin(1), places.amax(1)], 1).numpy()
         errors += np.abs(hulls - cars.boxes_2d).max(1)[cars.truncation == 0].tolist()
     assert len(errors) > 40 and np.median(errors) < 1.5 and max(errors) < 6

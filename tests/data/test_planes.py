@@ -1,4 +1,4 @@
-"""Road planes: reading them, and pasting onto them."""
+"""Road planes: reading them, and ground-truth sampling onto them."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,9 @@ from dw2d3d.data.formats.kitti import read_plane
 from dw2d3d.data.pipelines.lidar import SceneBatches
 from dw2d3d.errors import UserError
 from dw2d3d.ops import points_in_boxes
+from dw2d3d.structures import Sensors
 
+ON_PLANE = "INPUT.LIDAR.PASTE_ON_PLANE"
 PLANE = "# Plane\nWidth 4\nHeight 1\n0.02 -1 0.01 2.5\n"
 
 
@@ -18,20 +20,18 @@ def with_planes(folder, text):
     (folder / "training/planes").mkdir(exist_ok=True)
     for label in (folder / "training/label_2").iterdir():
         (folder / "training/planes" / label.name).write_bytes(text.encode())
-    return load_dataset(f"kitti:{folder}:train", ["lidar"]).records
+    return load_dataset(f"kitti:{folder}:train", Sensors.LIDAR).frames
 
 
 def test_pasted_objects_stand_on_the_plane_with_their_points(own_streets):
-    records = with_planes(own_streets, PLANE)
+    frames = with_planes(own_streets, PLANE)
     lowered, plain = (
-        SceneBatches(load_config("pointpillars", ["INPUT.LIDAR.PASTE_ON_PLANE", on]), records)[
-            range(4)
-        ]
+        SceneBatches(load_config("pointpillars", [ON_PLANE, on]), frames)[range(4)]
         for on in ("True", "False")
     )
     for draws, on_plane in ((lowered, True), (plain, False)):
         boxes = draws.drawn_boxes[draws.drawn_labels >= 0].numpy()
-        x, y, z = records[0]["calibration"].to_camera(boxes[:, :3] - boxes[:, 5:6] * (0, 0, 0.5)).T
+        x, y, z = frames[0].calibration.to_camera(boxes[:, :3] - boxes[:, 5:6] * (0, 0, 0.5)).T
         assert len(boxes) > 20 and (np.abs(0.02 * x - y + 0.01 * z + 2.5) < 1e-3).all() == on_plane
     frame, point = (lowered.owners >= 0).nonzero(as_tuple=True)
     points = lowered.points[:, -lowered.owners.shape[1] :][frame, point]
@@ -70,8 +70,8 @@ def test_a_broken_plane_is_named(own_streets, text, message):
 
 
 def test_a_missing_plane_matters_only_when_pasting_on_it(own_streets):
-    records = with_planes(own_streets, PLANE)
+    frames = with_planes(own_streets, PLANE)
     (own_streets / "training/planes/000002.txt").unlink()
-    SceneBatches(load_config("second"), records)
+    SceneBatches(load_config("second"), frames)
     with pytest.raises(UserError, match=r"000002\.txt is missing"):
-        SceneBatches(load_config("pointpillars"), records)
+        SceneBatches(load_config("pointpillars"), frames)

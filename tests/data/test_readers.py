@@ -7,42 +7,44 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data.datasets import load_coco_json
 from PIL import Image
 
+from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.formats.kitti import read_scan
-from dw2d3d.data.pipelines.images import number_classes
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.pipelines import ImagePipeline
 from dw2d3d.errors import MissingData, UserError
+from dw2d3d.structures import Sensors
 
 
 def test_kitti_frame_000000_has_its_published_box(real_data, monkeypatch):
     monkeypatch.setenv("DETECTRON2_DATASETS", str(real_data))
-    scans = load_dataset("kitti_trainval", ["lidar"])
-    record = next(r for r in scans.records if r["image_id"] == "000000")
+    scans = load_dataset("kitti_trainval", Sensors.LIDAR)
+    frame = next(r for r in scans.frames if r.name == "000000")
     expected = [8.7314, -1.8559, -1.5997 + 1.89 / 2, 1.20, 0.48, 1.89, -1.5808]
-    np.testing.assert_allclose(record["boxes"][0], expected, atol=1e-3)
-    points = read_scan(record)  # of a full turn of 115,384
+    np.testing.assert_allclose(frame.labels.boxes[0], expected, atol=1e-3)
+    points = read_scan(frame)  # of a full sweep of 115,384
     assert 15_000 < len(points) < 25_000 and (np.abs(points[:, 1]) < points[:, 0]).all()
     images = load_dataset("kitti_2d_trainval")
-    assert [r["image_id"] for r in images.records] == [r["image_id"] for r in scans.records]
+    assert [x.name for x in images.frames] == [x.name for x in scans.frames]
     assert list(images.classes) == list(scans.classes) == ["Car", "Pedestrian", "Cyclist"]
-    assert sum(a["category"] == "Car" for r in images.records for a in r["annotations"]) == 209
+    assert sum(frame.labels.count(["Car"]) for frame in images.frames) == 209
 
 
 def test_kitti_needs_no_images_for_lidar_and_no_scans_for_images(own_streets, streets):
     shutil.rmtree(own_streets / "training/image_2")
-    assert len(load_dataset(f"kitti:{own_streets}:val", ["lidar"]).records) == 3
+    assert len(load_dataset(f"kitti:{own_streets}:val", Sensors.LIDAR).frames) == 3
     with pytest.raises(MissingData, match="image_2 is missing"):
         load_dataset(f"kitti:{own_streets}:val")
     shutil.copytree(streets / "training/image_2", own_streets / "training/image_2")
     shutil.rmtree(own_streets / "training/velodyne")
-    assert len(load_dataset(f"kitti:{own_streets}").records) == 10
+    assert len(load_dataset(f"kitti:{own_streets}").frames) == 10
 
 
 def test_points_that_are_not_finite_are_dropped(own_streets):
-    record = load_dataset(f"kitti:{own_streets}", ["lidar"]).records[0]
-    before = read_scan(record)
+    frame = load_dataset(f"kitti:{own_streets}", Sensors.LIDAR).frames[0]
+    before = read_scan(frame)
     with (own_streets / "training/velodyne/000000.bin").open("ab") as file:
         np.array([[9, 0, 0, np.nan], [np.inf, 0, 0, 0]], np.float32).tofile(file)
-    np.testing.assert_array_equal(read_scan(record), before)
+    np.testing.assert_array_equal(read_scan(frame), before)
 
 
 @pytest.mark.parametrize(
@@ -60,21 +62,23 @@ def test_points_that_are_not_finite_are_dropped(own_streets):
 def test_broken_kitti_files_are_named(own_streets, file, content, message):
     (own_streets / "training" / file).write_text(content)
     with pytest.raises(UserError, match=message):
-        load_dataset(f"kitti:{own_streets}:train", ["lidar"])
+        load_dataset(f"kitti:{own_streets}:train", Sensors.LIDAR)
 
 
 def test_coco_is_read_as_detectron2_reads_it(real_data):
     file = real_data / "coco/annotations/instances_val2017.json"
     dataset = load_dataset(f"coco:{file}")
-    ours = sorted(number_classes(dataset.records, dataset.classes), key=lambda r: r["image_id"])
+    ours = sorted(dataset.frames, key=lambda frame: frame.name)
     theirs = load_coco_json(str(file), str(real_data / "coco/val2017"), "coco_twin")
     assert list(dataset.classes) == MetadataCatalog.get("coco_twin").thing_classes
 
-    def essentials(record):
-        objects = [(a["bbox"], a["category_id"], a["iscrowd"]) for a in record["annotations"]]
-        return record["file_name"], record["height"], record["width"], objects
-
-    assert list(map(essentials, ours)) == list(map(essentials, theirs))
+    assert len(ours) == len(theirs)
+    for frame, given in zip(ours, theirs):
+        assert (frame.image, frame.size) == (given["file_name"], (given["height"], given["width"]))
+        assert [(a["bbox"], a["category"], a["iscrowd"]) for a in frame.labels.annotations] == [
+            (a["bbox"], dataset.classes[a["category_id"]], a["iscrowd"])
+            for a in given["annotations"]
+        ]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +86,7 @@ def test_coco_is_read_as_detectron2_reads_it(real_data):
     [("coco:val2017", 50), ("aquarium:val", 190), ("coco_exports/roboflow:test", 5)],
 )
 def test_coco_folders_are_found_by_split(real_data, name, images):
-    assert len(load_dataset(f"coco:{real_data}/{name}").records) == images
+    assert len(load_dataset(f"coco:{real_data}/{name}").frames) == images
 
 
 @pytest.fixture
@@ -104,7 +108,7 @@ def coco_file(tmp_path):
 def test_a_coco_file_may_have_a_bom_and_ids_from_zero(coco_file):
     dataset = load_dataset(coco_file("utf-8-sig"))
     assert dataset.class_ids == {"b": 0, "café": 7}
-    assert dataset.records[0]["annotations"][0]["area"] == 6
+    assert dataset.frames[0].labels.annotations[0]["area"] == 6
 
 
 @pytest.mark.parametrize(
@@ -121,16 +125,19 @@ def test_broken_coco_annotations_are_named(coco_file, changes, message):
         load_dataset(coco_file(**changes))
 
 
-def test_a_data_set_that_a_user_registered():
-    record = {"file_name": "a.png", "annotations": [{"category_id": 1, "bbox": [0, 0, 1, 1]}]}
-    DatasetCatalog.register("own_set", lambda: [record])
+def test_a_data_set_that_a_user_registered(tmp_path):
+    Image.new("RGB", (8, 6)).save(tmp_path / "a.png")
+    box = {"category_id": 1, "bbox": [0, 0, 1, 1], "bbox_mode": 0}
+    given = {"file_name": str(tmp_path / "a.png"), "annotations": [box]}
+    DatasetCatalog.register("own_set", lambda: [given])
     MetadataCatalog.get("own_set").thing_classes = ["x", "y"]
-    (loaded,) = number_classes(load_dataset("own_set").records, ["y"])
-    assert loaded["annotations"][0]["category_id"] == 0
-    with pytest.raises(UserError, match="no point clouds"):
-        load_dataset("own_set", ["lidar"])
+    pipeline = ImagePipeline(load_config("fcos", ["DATASETS.CLASSES", "y"], demo=True))
+    batch = pipeline.training_batches(pipeline.load("own_set").frames)[range(1)]
+    assert batch.truth.labels[batch.truth.labels >= 0].tolist() == [0]
+    with pytest.raises(UserError, match="2D boxes, but this detector needs LiDAR scans"):
+        load_dataset("own_set", Sensors.LIDAR)
     with pytest.raises(UserError, match="did you mean kitti_train"):
-        load_dataset("kitti_trian", ["lidar"])
+        load_dataset("kitti_trian", Sensors.LIDAR)
 
 
 def test_sunrgbd_names_choose_the_split_the_labels_and_the_view(real_data, monkeypatch):
@@ -139,7 +146,7 @@ def test_sunrgbd_names_choose_the_split_the_labels_and_the_view(real_data, monke
     for prefix, labels in (("sunrgbd", "label"), ("sunrgbd_v1", "label_v1")):
         numbers = (folder / "val_data_idx.txt").read_text().split()
         lines = [(folder / labels / f"{int(n):06d}.txt").read_text().splitlines() for n in numbers]
-        scenes = load_dataset(f"{prefix}_val", ["depth"]).records
-        centres = [[float(line.split()[5]) for line in frame] for frame in lines]
-        assert [record["boxes"][:, 0].tolist() for record in scenes] == centres
-        assert all(record["annotations"] for record in load_dataset(f"{prefix}_2d_val").records)
+        scenes = load_dataset(f"{prefix}_val", Sensors.DEPTH).frames
+        centres = [[float(line.split()[5]) for line in own] for own in lines]
+        assert [frame.labels.boxes[:, 0].tolist() for frame in scenes] == centres
+        assert all(len(frame.labels.boxes) for frame in load_dataset(f"{prefix}_2d_val").frames)

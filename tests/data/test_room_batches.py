@@ -4,20 +4,20 @@ import pickle
 
 import pytest
 import torch
-from dw2d3d.engine.domains import domain_of
 
-from dw2d3d.config import load_config
-from dw2d3d.data.formats.sunrgbd import CLASSES, read_cloud
+from dw2d3d.data.formats.sunrgbd import CLASSES
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.ops import from_box_frame, points_in_boxes
 from dw2d3d.ops.point_sampling import sample_points
+from tests.data.test_camera_batches import pipeline_of
 
 STILL = "INPUT.LIDAR.FLIP_PROBABILITY 0 INPUT.LIDAR.MAX_TURN 0 INPUT.LIDAR.MAX_SCALING 0"
 
 
 def batch(rooms, overrides="", positions=range(6)):
-    domain = domain_of(load_config("imvotenet", overrides.split(), demo=True))
-    records = domain.load(f"sunrgbd:{rooms}:train").records
-    return domain.training_batches(records)[positions], records
+    pipeline = pipeline_of("imvotenet", overrides.split(), demo=True)
+    frames = pipeline.load(f"sunrgbd:{rooms}:train").frames
+    return pipeline.training_batches(frames)[positions], frames
 
 
 @pytest.mark.parametrize(("size", "distinct"), [(0, 1), (3, 3), (8, 8), (50, 8)])
@@ -26,13 +26,13 @@ def test_sampling_repeats_points_only_when_it_must(size, distinct):
     assert sampled.shape == (8, 3) and len(sampled.unique(dim=0)) == distinct
 
 
-def test_a_pass_shows_each_frames_own_points_and_objects(rooms):
-    still, records = batch(rooms, STILL)
+def test_an_epoch_shows_each_frames_own_points_and_objects(rooms):
+    still, frames = batch(rooms, STILL)
     assert sorted(still.frames.tolist()) == list(range(6))
-    for frame, points, labels in zip(still.frames, still.points, still.labels):
-        cloud = set(map(tuple, read_cloud(records[frame]).tolist()))
+    for number, points, labels in zip(still.frames, still.points, still.labels):
+        cloud = set(map(tuple, read_scan(frames[number]).tolist()))
         assert set(map(tuple, points.tolist())) < cloud
-        assert [CLASSES[i] for i in labels[labels >= 0]] == records[frame]["names"].tolist()
+        assert [CLASSES[i] for i in labels[labels >= 0]] == frames[number].labels.names.tolist()
 
 
 def test_boxes_and_pixels_move_with_their_points_and_y_stays_forward(rooms):
@@ -55,8 +55,8 @@ def test_boxes_and_pixels_move_with_their_points_and_y_stays_forward(rooms):
 
 
 def test_a_spawned_worker_is_not_sent_the_points(rooms):
-    domain = domain_of(load_config("votenet", demo=True))
-    batches = domain.training_batches(domain.load(f"sunrgbd:{rooms}:train").records)
+    pipeline = pipeline_of("votenet", demo=True)
+    batches = pipeline.training_batches(pipeline.load(f"sunrgbd:{rooms}:train").frames)
     sent = pickle.dumps(batches)
     assert len(sent) < batches.store[0].nbytes / 2
     assert pickle.loads(sent)[range(2)].points.equal(batches[range(2)].points)

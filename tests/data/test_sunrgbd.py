@@ -1,4 +1,4 @@
-"""The readers of both forms, on frames written here."""
+"""The readers of both layouts, on frames written here."""
 
 import io
 import math
@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dw2d3d.data.formats.sunrgbd import (
-    CLASSES,
-    read_cloud,
-    read_sunrgbd_images,
-    read_sunrgbd_scenes,
-    write_frame,
-    write_splits,
-)
+from dw2d3d.data.catalog import load_dataset
+from dw2d3d.data.dataset import Request
+from dw2d3d.data.formats.sunrgbd import CLASSES, read_sunrgbd
+from dw2d3d.data.formats.sunrgbd.camera import Camera
+from dw2d3d.data.formats.sunrgbd.labels import Objects
+from dw2d3d.data.formats.sunrgbd.trainval_layout import write_frame, write_splits
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.errors import MissingData, UserError
+from dw2d3d.structures import Frame, Sensors
 
-DEPTH, BOTH = ["depth"], ["depth", "camera"]
+DEPTH, BOTH = Sensors.DEPTH, Sensors.DEPTH | Sensors.CAMERA
 BED = [1, 4, -0.5, 2.2, 1.6, 1, math.pi / 2]
 LINE = "bed 11 6 20 10 1 4 -0.5 0.8 1.1 0.5 0 1"
 POINTS = np.arange(18).reshape(3, 6) / 20
@@ -35,11 +35,15 @@ def folder(tmp_path):
             number,
             points=np.vstack([POINTS, np.full(6, np.nan)]),
             image=image.getvalue(),
-            tilt=np.array([[1, 0, 0], [0, 0.8, 0.6], [0, -0.6, 0.8]]),
-            intrinsics=np.array([[50, 0, 21], [0, 50, 16], [0, 0, 1]]),
-            names=["bed", "lamp"],
-            boxes=np.array([BED, BED]),
-            boxes_2d=np.array([[10.5, 5.5, 30.5, 15.5], [3, 3, 3, 9]]),
+            camera=Camera(
+                tilt=np.array([[1, 0, 0], [0, 0.8, 0.6], [0, -0.6, 0.8]]),
+                intrinsics=np.array([[50, 0, 21], [0, 50, 16], [0, 0, 1]]),
+            ),
+            objects=Objects(
+                names=["bed", "lamp"],
+                boxes=np.array([BED, BED]),
+                boxes_2d=np.array([[10.5, 5.5, 30.5, 15.5], [3, 3, 3, 9]]),
+            ),
         )
     write_splits(folder, [2, 1], [3])
     return folder
@@ -53,29 +57,36 @@ def votenet_folder(root, name, number, rows=((1, 4, -0.5, 1.1, 0.8, 0.5, -math.p
     return folder
 
 
+def load(root, split, sensors=Sensors.IMAGE, version=None):
+    name = f"{'sunrgbd_v1' if version == 1 else 'sunrgbd'}:{root}"
+    return load_dataset(f"{name}:{split}" if split else name, sensors)
+
+
 def numbers(root, split, version=None):
-    return [int(r["image_id"]) for r in read_sunrgbd_scenes(root, split, DEPTH, version).records]
+    return [int(x.name) for x in load(root, split, DEPTH, version).frames]
 
 
 def test_a_written_frame_reads_back(folder):
-    dataset = read_sunrgbd_scenes(folder, "val", BOTH)
-    (record,) = dataset.records
-    assert (record["image_id"], record["height"], record["width"]) == ("000003", 30, 40)
-    assert record["names"].tolist() == ["bed", "lamp"]
+    dataset = load(folder, "val", BOTH)
+    (frame,) = dataset.frames
+    assert (frame.name, frame.size) == ("000003", (30, 40))
+    assert frame.labels.names.tolist() == ["bed", "lamp"]
     assert (dataset.classes, list(dataset.class_ids)) == (CLASSES, [*CLASSES, "lamp"])
-    np.testing.assert_allclose(record["boxes"], [BED, BED], atol=1e-6)
-    np.testing.assert_array_equal(read_cloud(record), POINTS[:, :3].astype("f4"), strict=True)
+    np.testing.assert_allclose(frame.labels.boxes, [BED, BED], atol=1e-6)
+    np.testing.assert_array_equal(read_scan(frame), POINTS[:, :3].astype("f4"), strict=True)
     # Along the camera's axis, and 0.2 to its right.
-    np.testing.assert_allclose(record["projection"] @ [0.2, 0.8, -0.6, 1], [30.5, 15.5, 1])
+    np.testing.assert_allclose(
+        frame.calibration.lidar_to_image @ [0.2, 0.8, -0.6, 1], [30.5, 15.5, 1]
+    )
     written = (folder / "label/000003.txt").read_text().split()[1:13]
     assert list(map(float, written)) == list(map(float, LINE.split()[1:]))
 
 
-def test_image_records_have_the_2d_boxes_with_an_area(folder):
+def test_image_frames_have_the_2d_boxes_with_an_area(folder):
     shutil.rmtree(folder / "depth")
-    dataset = read_sunrgbd_images(folder.parent, None)
-    assert (len(dataset.records), dataset.classes) == (3, CLASSES)
-    (bed,) = dataset.records[0]["annotations"]
+    dataset = load(folder.parent, None)
+    assert (len(dataset.frames), dataset.classes) == (3, CLASSES)
+    (bed,) = dataset.frames[0].labels.as_annotations()
     assert (bed["category"], bed["bbox"]) == ("bed", [10.5, 5.5, 30.5, 15.5])
 
 
@@ -90,7 +101,7 @@ def test_splits_and_versions(folder):
     (folder / "label_v1/000003.txt").touch()
 
     def boxes(version):
-        return read_sunrgbd_scenes(folder, "val", DEPTH, version).records[0]["boxes"].shape
+        return read_sunrgbd(Request(folder, "val", DEPTH), version).frames[0].labels.boxes.shape
 
     assert [boxes(None), boxes(2), boxes(1)] == [(2, 7), (2, 7), (0, 7)]
     shutil.rmtree(folder / "label")
@@ -100,13 +111,13 @@ def test_splits_and_versions(folder):
 def test_images_are_needed_only_by_detectors_that_read_them(folder, tmp_path):
     shutil.rmtree(folder / "image")
     shutil.rmtree(folder / "calib")
-    (record,) = read_sunrgbd_scenes(folder, "val", DEPTH).records
-    assert set(record) == {"image_id", "scan_file", "boxes", "names"}
+    (frame,) = load(folder, "val", DEPTH).frames
+    assert frame.has_scan and not frame.has_image and frame.calibration is None
     for root in (folder, votenet_folder(tmp_path, "x_val", 1)):
         with pytest.raises(MissingData, match="needs the camera's images"):
-            read_sunrgbd_scenes(root, "val", BOTH)
+            load(root, "val", BOTH)
         with pytest.raises(MissingData, match="needs the camera's images"):
-            read_sunrgbd_images(root, "val")
+            load(root, "val")
 
 
 @pytest.mark.parametrize("name", ["depth/000003.mat", "label/000003.txt", "val_data_idx.txt"])
@@ -117,17 +128,19 @@ def test_missing_files_show_the_layout(folder, name):
 
 
 def test_files_as_editors_save_them_and_odd_labels(folder):
-    (before,) = read_sunrgbd_scenes(folder, "val", BOTH).records
+    (before,) = load(folder, "val", BOTH).frames
     lines = [LINE.replace("bed", "Night Stand").replace("0.8", "-8e-1"), LINE.replace("1.1", "0")]
     (folder / "label/000003.txt").write_text("\n".join(lines))
     (folder / "val_data_idx.txt").write_text("000003\n")
     for path in folder.rglob("*.txt"):
         text = path.read_text().replace(" ", " \t").replace("\n", " \r\n\r\n")
         path.write_bytes(text.encode("utf-8-sig"))
-    (record,) = read_sunrgbd_scenes(folder, "val", BOTH).records
-    assert record["names"].tolist() == ["night_stand", "bed"]
-    np.testing.assert_allclose(record["boxes"], [BED, [*BED[:3], 0, *BED[4:]]])
-    np.testing.assert_array_equal(record["projection"], before["projection"])
+    (frame,) = load(folder, "val", BOTH).frames
+    assert frame.labels.names.tolist() == ["night_stand", "bed"]
+    np.testing.assert_allclose(frame.labels.boxes, [BED, [*BED[:3], 0, *BED[4:]]])
+    np.testing.assert_array_equal(
+        frame.calibration.lidar_to_image, before.calibration.lidar_to_image
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,19 +175,19 @@ def test_broken_files_are_named(folder, name, text, message):
 def test_clouds_are_read_only_on_request(folder):
     path = folder / "depth/000003.mat"
     path.write_bytes(path.read_bytes()[:150])
-    (record,) = read_sunrgbd_scenes(folder, "val", DEPTH).records
+    (frame,) = load(folder, "val", DEPTH).frames
     with pytest.raises(UserError, match=r"000003\.mat cannot be read as a point cloud"):
-        read_cloud(record)
+        read_scan(frame)
 
 
-def test_votenets_form_gives_the_same_box(tmp_path):
+def test_votenets_layout_gives_the_same_box(tmp_path):
     votenet_folder(tmp_path, "x_val", 8, rows=[])
     folder = votenet_folder(tmp_path, "x_val", 7)
-    record, empty = read_sunrgbd_scenes(folder, "val", DEPTH).records
-    assert (record["image_id"], record["names"].tolist()) == ("000007", ["bed"])
-    np.testing.assert_allclose(record["boxes"], [BED])
-    np.testing.assert_allclose(read_cloud(record), POINTS[:, :3])
-    assert (empty["boxes"].shape, empty["names"].shape) == ((0, 7), (0,))
+    frame, empty = load(folder, "val", DEPTH).frames
+    assert (frame.name, frame.labels.names.tolist()) == ("000007", ["bed"])
+    np.testing.assert_allclose(frame.labels.boxes, [BED])
+    np.testing.assert_allclose(read_scan(frame), POINTS[:, :3])
+    assert (empty.labels.boxes.shape, empty.labels.names.shape) == ((0, 7), (0,))
 
 
 def test_votenets_folders_are_chosen_by_version_and_split(tmp_path):
@@ -220,4 +233,4 @@ def test_broken_box_arrays_are_named(tmp_path, rows, message):
 def test_broken_point_arrays_are_named(tmp_path, points, message):
     np.savez(tmp_path / "000001_pc.npz", pc=points)
     with pytest.raises(UserError, match=rf"000001_pc\.npz.*{message}"):
-        read_cloud({"scan_file": tmp_path / "000001_pc.npz"})
+        read_scan(Frame("a", scan=tmp_path / "000001_pc.npz", indoor=True))

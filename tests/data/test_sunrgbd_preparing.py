@@ -9,14 +9,12 @@ import pytest
 from PIL import Image
 from scipy.io import loadmat, savemat
 
-from dw2d3d.data.formats.sunrgbd import (
-    preparing,
-    read_cloud,
-    read_sunrgbd_images,
-    read_sunrgbd_scenes,
-)
+from dw2d3d.data.formats.sunrgbd import preparing
 from dw2d3d.data.formats.sunrgbd.preparing import prepare
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.errors import MissingData, UserError
+from dw2d3d.structures import Sensors
+from tests.data.test_sunrgbd import load
 
 SCRIPT = Path(__file__).parents[2] / "datasets/prepare_sunrgbd.py"
 PREFIX = "/n/fs/sun3d/data/"
@@ -82,8 +80,8 @@ def output(tmp_path):
 
 
 def names(output, split, version=None):
-    records = read_sunrgbd_scenes(output, split, ["depth", "camera"], version).records
-    return [record["names"].tolist() for record in records]
+    frames = load(output, split, Sensors.DEPTH | Sensors.CAMERA, version).frames
+    return [frame.labels.names.tolist() for frame in frames]
 
 
 def test_the_script_writes_what_the_readers_read(download, output, tmp_path, monkeypatch, capsys):
@@ -97,14 +95,14 @@ def test_the_script_writes_what_the_readers_read(download, output, tmp_path, mon
     runpy.run_path(str(SCRIPT), run_name="__main__")
     assert "4 boxes, and leave out 2" in capsys.readouterr().out
     assert names(output, "train") == [["chair"], [], ["sofa"]]
-    (record,) = read_sunrgbd_scenes(output, "val", ["depth"]).records
-    np.testing.assert_allclose(record["boxes"], [[1, 3, 0, 2, 1, 0.5, -np.pi / 2]] * 2)
+    (frame,) = load(output, "val", Sensors.DEPTH).frames
+    np.testing.assert_allclose(frame.labels.boxes, [[1, 3, 0, 2, 1, 0.5, -np.pi / 2]] * 2)
     untilted = [[0, 2, 0], [0.1, 1, -0.05]]
-    np.testing.assert_allclose(read_cloud(record), untilted @ TILT.T, atol=1e-6)
-    colours = loadmat(record["scan_file"])["instance"][:, 3:]
+    np.testing.assert_allclose(read_scan(frame), untilted @ TILT.T, atol=1e-6)
+    colours = loadmat(frame.scan)["instance"][:, 3:]
     np.testing.assert_allclose(colours, [[1, 0, 0]] * 2, atol=0.02)
     image = download / "SUNRGBD/kv1/scene1/image/i.jpg"
-    assert Path(record["file_name"]).read_bytes() == image.read_bytes()
+    assert Path(frame.image).read_bytes() == image.read_bytes()
 
 
 def test_the_other_version_is_added_beside_the_first(download, output):
@@ -112,13 +110,13 @@ def test_the_other_version_is_added_beside_the_first(download, output):
     prepare(download, output, subset=True, version=1)
     assert names(output, None, 1) == NAMES
     for version, left in {1: 100.5, 2: 101.5}.items():
-        (record,) = read_sunrgbd_images(output, "val", version).records
-        assert record["annotations"][0]["bbox"] == [left, 0.5, left + 200, 100.5]
+        (frame,) = load(output, "val", version=version).frames
+        assert frame.labels.boxes[0].tolist() == [left, 0.5, left + 200, 100.5]
 
 
 def test_a_stopped_run_goes_on_and_replaces_nothing(download, output, monkeypatch):
-    def stopped(folder, number, **parts):
-        write_frame(folder, number, **parts)
+    def stopped(folder, number, *parts):
+        write_frame(folder, number, *parts)
         if number == 3:
             (folder / "depth/000003.mat").write_bytes(b"half")
             shutil.copytree(folder, folder.with_name("as-a-kill-leaves-it"))
@@ -134,8 +132,8 @@ def test_a_stopped_run_goes_on_and_replaces_nothing(download, output, monkeypatc
     (output / "image/000001.jpg").unlink()
     untouched = (output / "depth/000002.mat").stat().st_mtime_ns
     prepare(download, output, subset=True, workers=2)
-    records = read_sunrgbd_scenes(output, None, ["depth", "camera"]).records
-    assert [len(read_cloud(record)) for record in records] == [2] * 4
+    frames = load(output, None, Sensors.DEPTH | Sensors.CAMERA).frames
+    assert [len(read_scan(frame)) for frame in frames] == [2] * 4
     assert names(output, "val") == [[]]
     assert (output / "depth/000002.mat").stat().st_mtime_ns == untouched
     assert not list(output.rglob("as-a-kill-leaves-it"))

@@ -73,10 +73,10 @@ def test_rays_stop_where_marching_along_them_does(shape, centre):
     rays, size, yaw = Lidar(2).rays, np.array([3.0, 1.2, 1.0]), 0.4
     hits = cast(rays, assemble([plain(shape)], np.array([[*centre, *size, yaw]]), np.array([0])))
     directions = np.stack(np.broadcast_arrays(1, rays.left, rays.up), -1)
-    turn = np.array([[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
+    rotation = np.array([[np.cos(yaw), -np.sin(yaw), 0], [np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
 
     def gauge(points):  # 1 on the surface, and less within
-        local = (points - centre) @ turn / (size / 2)
+        local = (points - centre) @ rotation / (size / 2)
         return np.maximum(np.abs(local).max(-1), np.linalg.norm(local * shape, axis=-1))
 
     met = hits.solids == 0

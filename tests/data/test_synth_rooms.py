@@ -10,12 +10,8 @@ from scipy.io import loadmat
 from shapely import Polygon
 
 from dw2d3d.cli import main
-from dw2d3d.data.formats.sunrgbd import (
-    CLASSES,
-    read_cloud,
-    read_sunrgbd_images,
-    read_sunrgbd_scenes,
-)
+from dw2d3d.data.formats.sunrgbd import CLASSES
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.synth import write_rooms
 from dw2d3d.data.synth.rooms.camera import DepthCamera
 from dw2d3d.data.synth.rooms.dataset import label
@@ -23,6 +19,8 @@ from dw2d3d.data.synth.rooms.room import random_room
 from dw2d3d.data.synth.solids import BOX, SCENERY, Material, Part, Scene, assemble
 from dw2d3d.errors import UserError
 from dw2d3d.ops import box_corners, points_in_boxes
+from dw2d3d.structures import Sensors
+from tests.data.test_sunrgbd import load
 
 SEED, FRAMES, WIDTH, HEIGHT = 3, 40, 96, 70
 LEVEL = np.eye(3)
@@ -33,8 +31,8 @@ def inside(points, boxes, margin=0.0):
     return points_in_boxes(torch.tensor(points).double(), torch.tensor(grown)).numpy()
 
 
-def pixels_of(record):
-    projected = read_cloud(record) @ record["projection"][:, :3].T
+def pixels_of(frame):
+    projected = read_scan(frame) @ frame.calibration.lidar_to_image[:, :3].T
     return projected[:, :2] / projected[:, 2:]
 
 
@@ -55,9 +53,9 @@ def parts_of(room):
     """Each object's name and size, and the low and high corners of its parts in its box's frame."""
     for row, (name, box) in enumerate(zip(room.names, room.boxes)):
         cos, sin, own = np.cos(box[6]), np.sin(box[6]), room.solids.owners == row
-        turn = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-        centres = (room.solids.centres[own] - box[:3]) @ turn.T
-        radii = np.abs(turn @ room.solids.axes[own]).sum(2)
+        rotation = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+        centres = (room.solids.centres[own] - box[:3]) @ rotation.T
+        radii = np.abs(rotation @ room.solids.axes[own]).sum(2)
         yield name, box[3:6], centres - radii, centres + radii
 
 
@@ -69,8 +67,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def records(folder):
-    return read_sunrgbd_scenes(folder, None, ["depth", "camera"]).records
+def frames(folder):
+    return load(folder, None, Sensors.DEPTH | Sensors.CAMERA).frames
 
 
 @pytest.fixture(scope="module")
@@ -79,25 +77,25 @@ def rooms():
     return [random_room(Random(f"{SEED} {number:06d}")) for number in range(1, FRAMES + 1)]
 
 
-def test_points_project_onto_the_middles_of_their_own_pixels(records):
-    for record in records:
-        pixels = pixels_of(record)
+def test_points_project_onto_the_middles_of_their_own_pixels(frames):
+    for frame in frames:
+        pixels = pixels_of(frame)
         np.testing.assert_allclose(pixels % 1, 0.5, atol=1e-3)
         u, v = pixels.astype(int).T
         assert (np.diff(v * WIDTH + u) > 0).all()
         assert 0.6 < len(pixels) / (WIDTH * HEIGHT) < 1
-        with Image.open(record["file_name"]) as image:
+        with Image.open(frame.image) as image:
             colours = np.array(image)[v, u] / 255
-        np.testing.assert_allclose(loadmat(record["scan_file"])["instance"][:, 3:], colours, 1e-6)
+        np.testing.assert_allclose(loadmat(frame.scan)["instance"][:, 3:], colours, 1e-6)
 
 
-def test_points_in_a_written_box_project_into_its_2d_box(folder, records):
-    for record, picture in zip(records, read_sunrgbd_images(folder, None).records):
-        points, pixels, boxes = read_cloud(record), pixels_of(record), record["boxes"]
+def test_points_in_a_written_box_project_into_its_2d_box(folder, frames):
+    for frame, picture in zip(frames, load(folder, None).frames):
+        points, pixels, boxes = read_scan(frame), pixels_of(frame), frame.labels.boxes
         above_floor = points[:, 2] > boxes[0, 2] - boxes[0, 5] / 2 + 0.05
-        assert len(picture["annotations"]) == len(boxes)
-        for item, within in zip(picture["annotations"], inside(points, boxes) & above_floor):
-            framed = ((pixels > item["bbox"][:2]) & (pixels < item["bbox"][2:])).all(1)
+        assert len(picture.labels.boxes) == len(boxes)
+        for box, within in zip(picture.labels.boxes, inside(points, boxes) & above_floor):
+            framed = ((pixels > box[:2]) & (pixels < box[2:])).all(1)
             assert within.sum() >= 10
             assert framed[within].mean() > 0.8  # the rest is noise from what is next to it
 
@@ -128,10 +126,10 @@ def test_the_highest_part_is_at_the_back(rooms, kind):
     assert all(high[high[:, 2].argmax(), 0] < 0 for _, high in found)
 
 
-def test_objects_stand_apart_on_the_floor_of_a_closed_room(rooms, records):
+def test_objects_stand_apart_on_the_floor_of_a_closed_room(rooms, frames):
     camera = DepthCamera(WIDTH)
-    for room, record in zip(rooms, records):
-        floor = np.percentile(read_cloud(record)[:, 2], 1)
+    for room, frame in zip(rooms, frames):
+        floor = np.percentile(read_scan(frame)[:, 2], 1)
         np.testing.assert_allclose(room.boxes[:, 2] - room.boxes[:, 5] / 2, floor, atol=0.04)
         footprints = map(Polygon, box_corners(torch.tensor(room.boxes))[:, :4, :2].numpy())
         assert not any(a.intersects(b) for a, b in combinations(footprints, 2))
@@ -139,12 +137,12 @@ def test_objects_stand_apart_on_the_floor_of_a_closed_room(rooms, records):
         assert (view.solids >= 0).all()
 
 
-def test_all_classes_are_common_and_face_every_way(records):
-    counts = Counter(name for record in records for name in record["names"])
+def test_all_classes_are_common_and_face_every_way(frames):
+    counts = Counter(name for frame in frames for name in frame.labels.names)
     assert set(counts) == set(CLASSES)
     assert min(counts.values()) >= FRAMES / 10
     assert 3.5 < sum(counts.values()) / FRAMES < 8
-    yaws = np.concatenate([record["boxes"][:, 6] for record in records])
+    yaws = np.concatenate([frame.labels.boxes[:, 6] for frame in frames])
     assert np.histogram(yaws, 6, (-np.pi, np.pi))[0].all()
 
 
@@ -179,7 +177,7 @@ def label_board(side=2.0, hidden=0.0):
 
 def test_the_2d_box_is_the_visible_part_and_the_3d_box_the_whole():
     names, boxes, boxes_2d = label_board(hidden=0.8)
-    assert (names, boxes[0, 3]) == (["desk"], 2)
+    assert (names.tolist(), boxes[0, 3]) == (["desk"], 2)
     assert boxes_2d.tolist() == [[365 + 60, 265 - 100, 365 + 100, 265 + 100]]
 
 
@@ -190,8 +188,8 @@ def test_objects_that_show_too_little_have_no_label(side, hidden, count):
 
 def test_frames_are_numbered_from_one_with_training_first(folder):
     for split, numbers in {"train": range(1, 36), "val": range(36, 41)}.items():
-        records = read_sunrgbd_scenes(folder, split, ["depth", "camera"]).records
-        assert [int(record["image_id"]) for record in records] == list(numbers)
+        frames = load(folder, split, Sensors.DEPTH | Sensors.CAMERA).frames
+        assert [int(frame.name) for frame in frames] == list(numbers)
 
 
 def test_a_frame_depends_on_the_seed_and_its_number_alone(folder, tmp_path, monkeypatch):

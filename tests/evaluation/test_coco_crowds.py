@@ -6,6 +6,7 @@ from PIL import Image
 
 from dw2d3d import Predictor
 from dw2d3d.evaluation.coco import evaluate_coco
+from dw2d3d.structures import Frame, Labels
 
 
 def grid(count):
@@ -13,14 +14,14 @@ def grid(count):
 
 
 def score(count, false=0, **more):
-    """Perfect detections of `count` objects, ranked below `false` ones of nothing."""
+    """Perfect detections of `count` objects, ranked below `false` false positives."""
     fields = [{"bbox": box, **{k: v(box) for k, v in more.items()}} for box in grid(count)]
     objects = [{"category": "a", "bbox_mode": BoxMode.XYWH_ABS, **each} for each in fields]
     found = [{"score": 0.9, "bbox": [900, 900, 5, 5]}] * false + [
         {"score": 0.5, **each} for each in fields
     ]
-    record = {"image_id": 1, "height": 999, "width": 999, "annotations": objects}
-    return evaluate_coco([record], [{"image_id": 1, "category_id": 0, **d} for d in found], ["a"])
+    frame = Frame(1, size=(999, 999), labels=Labels.of_annotations(objects))
+    return evaluate_coco([frame], [{"image_id": 1, "category_id": 0, **d} for d in found], ["a"])
 
 
 def test_perfect_detections_of_a_crowd_score_100():

@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from dw2d3d.evaluation.coco import evaluate_coco
+from dw2d3d.structures import Frame, Labels
 
 CLASSES = ["a", "b", "never detected", "never there"]
 HEIGHT, WIDTH = 240, 320
@@ -66,17 +67,17 @@ def scenes(seed, joints=17):
     return objects, detections
 
 
-def to_records(objects):
-    records = [
-        {"image_id": image, "height": HEIGHT, "width": WIDTH, "annotations": []}
-        for image in range(1, 15)
-    ]
+def to_frames(objects, **more):
+    images = {image: [] for image in range(1, 15)}
     for entry in objects:
         centred = (np.reshape(entry["keypoints"], (-1, 3)) + np.r_[0.5, 0.5, 0]).ravel().tolist()
         annotation = {**entry, "category": CLASSES[entry["category_id"]], "keypoints": centred}
         annotation["bbox_mode"] = BoxMode.XYWH_ABS
-        records[entry["image_id"] - 1]["annotations"].append(annotation)
-    return records
+        images[entry["image_id"]].append(annotation)
+    return [
+        Frame(image, size=(HEIGHT, WIDTH), labels=Labels.of_annotations(own, **more))
+        for image, own in images.items()
+    ]
 
 
 def by_pycocotools(task, objects, detections, sigmas=()):
@@ -119,7 +120,7 @@ def test_boxes_masks_and_keypoints(seed, sigmas):
     for task in FIELDS:
         expected |= by_pycocotools(task, objects, detections, sigmas)
         assert 0 < expected[f"{task}/AP"] < 100
-    found = evaluate_coco(to_records(objects), detections, CLASSES, sigmas)
+    found = evaluate_coco(to_frames(objects), detections, CLASSES, sigmas)
     assert found == pytest.approx(expected, abs=1e-9)
 
 
@@ -128,14 +129,14 @@ def test_an_ignored_region_is_a_crowd_of_every_class():
     detections = [
         {key: d[key] for key in ("image_id", "category_id", "score", "bbox")} for d in detections
     ]
-    records = [{**record, "ignored_boxes": [[20, 30, 200, 180]]} for record in to_records(objects)]
+    frames = to_frames(objects, ignored_boxes=[[20, 30, 200, 180]])
     crowd = {"bbox": [20, 30, 180, 150], "area": 180 * 150, "iscrowd": 1}
     crowds = [{**crowd, "image_id": i, "category_id": k} for i in range(1, 15) for k in range(4)]
     expected = by_pycocotools("bbox", objects + crowds, detections)
     assert expected != by_pycocotools("bbox", objects, detections)
-    assert evaluate_coco(records, detections, CLASSES) == pytest.approx(expected, abs=1e-9)
+    assert evaluate_coco(frames, detections, CLASSES) == pytest.approx(expected, abs=1e-9)
 
 
 def test_no_detections():
     objects, _ = scenes(0)
-    assert evaluate_coco(to_records(objects), [], CLASSES) == by_pycocotools("bbox", objects, [])
+    assert evaluate_coco(to_frames(objects), [], CLASSES) == by_pycocotools("bbox", objects, [])

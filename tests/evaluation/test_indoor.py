@@ -24,7 +24,7 @@ def bar(x, length=1):
     return [x, 0, 0, length, 1, 1, 0]
 
 
-def record(boxes, names=None, name="a"):
+def frame_dict(boxes, names=None, name="a"):
     names = np.array(["bed"] * len(boxes) if names is None else names, str)
     return {"image_id": name, "boxes": np.array(boxes, float).reshape(-1, 7), "names": names}
 
@@ -37,20 +37,20 @@ def beds(boxes, scores=None):
 def random_frames(seed, count=12):
     """Crowded frames with tied scores, boxes of a class that is not scored, and empty frames."""
     rng = np.random.default_rng(seed)
-    records, detections = [], []
+    frames, detections = [], []
     for number in range(count):
         boxes = rng.uniform([0, 0, 0, 0.6, 0.6, 0.6, -3], [2, 2, 0.2, 2, 2, 1, 3], (number % 6, 7))
         names = rng.choice([*CLASSES, "lamp"], len(boxes))
-        records.append(record(boxes, names, f"{number:06d}"))
+        frames.append(frame_dict(boxes, names, f"{number:06d}"))
         guesses = np.vstack([boxes, bar(1)]).repeat(number % 5 * 8, 0)
         guesses = (guesses + rng.normal(0, 0.17, guesses.shape)).astype("f4")
         scores = (rng.integers(0, 16, len(guesses)) / 16).astype("f4")
         detections.append(DetectionArrays(guesses, scores, rng.integers(0, 3, len(guesses))))
-    return records, detections
+    return frames, detections
 
 
-def slow_ap(records, detections, label, threshold):
-    truths = [torch.tensor(r["boxes"][r["names"] == CLASSES[label]]) for r in records]
+def slow_ap(frames, detections, label, threshold):
+    truths = [torch.tensor(x["boxes"][x["names"] == CLASSES[label]]) for x in frames]
     queue = sorted(
         (-found.scores[position], frame, position)
         for frame, found in enumerate(detections)
@@ -82,14 +82,14 @@ def process(evaluator, frame, found):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_agrees_with_a_slow_twin(seed):
-    records, detections = random_frames(seed)
+    frames, detections = random_frames(seed)
     expected = {}
     for threshold in (0.25, 0.5):
-        aps = [slow_ap(records, detections, label, threshold) for label in range(3)]
+        aps = [slow_ap(frames, detections, label, threshold) for label in range(3)]
         expected.update({f"{name}/AP@{threshold}": ap for name, ap in zip(CLASSES, aps)})
         expected[f"mAP@{threshold}"] = np.mean(aps)
     assert 0 < expected["mAP@0.5"] < expected["mAP@0.25"] < 100
-    assert evaluate_indoor(records, detections, CLASSES) == pytest.approx(expected)
+    assert evaluate_indoor(frames, detections, CLASSES) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -106,25 +106,25 @@ def test_agrees_with_a_slow_twin(seed):
 )
 def test_cases_worked_out_on_paper(truths, found, loose, strict):
     expected = {"mAP@0.25": loose, "mAP@0.5": strict, "bed/AP@0.25": loose, "bed/AP@0.5": strict}
-    assert evaluate_indoor([record(truths)], [beds(found)], CLASSES) == pytest.approx(expected)
+    assert evaluate_indoor([frame_dict(truths)], [beds(found)], CLASSES) == pytest.approx(expected)
 
 
 def test_processes_and_order_do_not_change_the_result(tmp_path, monkeypatch):
-    records, detections = random_frames(0)
+    frames, detections = random_frames(0)
     assert max(len(found.scores) for found in detections) > SAVED_PER_FRAME
-    main, other = (IndoorEvaluator(records, CLASSES, tmp_path) for _ in range(2))
-    for number in reversed(range(len(records))):
-        process([main, other][number % 2], records[number], detections[number])
+    main, other = (IndoorEvaluator(frames, CLASSES, tmp_path) for _ in range(2))
+    for number in reversed(range(len(frames))):
+        process([main, other][number % 2], frames[number], detections[number])
     sent = []
     monkeypatch.setattr(comm, "gather", lambda part: sent.append(part) or sent)
     monkeypatch.setattr(comm, "is_main_process", lambda: len(sent) == 2)
     assert other.evaluate() == {}
     assert not any(tmp_path.iterdir())
-    assert main.evaluate() == evaluate_indoor(records, detections, CLASSES)
+    assert main.evaluate() == evaluate_indoor(frames, detections, CLASSES)
 
 
 def test_scores_all_detections_and_writes_the_best(tmp_path, caplog):
-    frame = record([bar(0)])
+    frame = frame_dict([bar(0)])
     evaluator = IndoorEvaluator([frame], CLASSES, tmp_path / "out")
     process(evaluator, frame, beds([bar(0)] + [bar(5.1)] * 199, [0.1] + [0.3] * 199))
     with caplog.at_level(logging.INFO):
@@ -136,9 +136,9 @@ def test_scores_all_detections_and_writes_the_best(tmp_path, caplog):
     ]
 
 
-def test_no_true_boxes_and_unprocessed_frames(tmp_path):
-    evaluator = IndoorEvaluator([record([])], CLASSES, tmp_path)
-    process(evaluator, record([]), beds([bar(0)]))
+def test_no_ground_truth_and_unprocessed_frames(tmp_path):
+    evaluator = IndoorEvaluator([frame_dict([])], CLASSES, tmp_path)
+    process(evaluator, frame_dict([]), beds([bar(0)]))
     assert evaluator.evaluate() == {}
     evaluator.reset()
     with pytest.raises(ValueError, match="never processed, such as a"):

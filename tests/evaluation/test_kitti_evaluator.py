@@ -18,7 +18,7 @@ CALIBRATION = Calibration(
 CAR = [15, 2, -1, 4, 1.6, 1.5, 0.3]
 
 
-def record(name):
+def frame_dict(name):
     frame = {"image_id": name, "calibration": CALIBRATION, "height": 375, "width": 1242}
     objects = KittiObjects.from_lidar_boxes(np.array([CAR]), ["Car"], CALIBRATION, (375, 1242))
     return frame | {"objects": objects}
@@ -35,7 +35,7 @@ def detect(evaluator, name, boxes):
 
 
 def test_scores_and_writes_what_the_camera_sees(tmp_path, caplog):
-    evaluator = KittiEvaluator([record("a"), record("b")], CLASSES, tmp_path / "out")
+    evaluator = KittiEvaluator([frame_dict("a"), frame_dict("b")], CLASSES, tmp_path / "out")
     behind, beside, broken = [-15, *CAR[1:]], [15, 40, *CAR[2:]], [*CAR[:3], math.inf, *CAR[4:]]
     detect(evaluator, "b", [])
     detect(evaluator, "a", [CAR, behind, beside, broken])
@@ -50,7 +50,7 @@ def test_scores_and_writes_what_the_camera_sees(tmp_path, caplog):
 
 
 def test_an_unlabelled_split_is_only_written(tmp_path):
-    frame = record("a")
+    frame = frame_dict("a")
     del frame["objects"]
     evaluator = KittiEvaluator([frame], CLASSES, tmp_path)
     detect(evaluator, "a", [CAR])
@@ -59,7 +59,7 @@ def test_an_unlabelled_split_is_only_written(tmp_path):
 
 
 def test_frames_left_unprocessed_since_reset_are_an_error(tmp_path):
-    evaluator = KittiEvaluator([record("a")], CLASSES, tmp_path)
+    evaluator = KittiEvaluator([frame_dict("a")], CLASSES, tmp_path)
     detect(evaluator, "a", [CAR])
     evaluator.reset()
     with pytest.raises(ValueError, match="never processed, such as a"):
@@ -67,7 +67,9 @@ def test_frames_left_unprocessed_since_reset_are_an_error(tmp_path):
 
 
 def test_the_main_process_scores_the_frames_of_all(tmp_path, monkeypatch):
-    main, other = (KittiEvaluator([record("a"), record("b")], CLASSES, tmp_path) for _ in range(2))
+    main, other = (
+        KittiEvaluator([frame_dict("a"), frame_dict("b")], CLASSES, tmp_path) for _ in range(2)
+    )
     detect(main, "a", [CAR])
     detect(other, "b", [CAR])
     sent = []

@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 from dw2d3d.cli import main
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.pipelines.camera import read_pixels
-from dw2d3d.data.pipelines.images import ImageBatches, ImageInputs
+from dw2d3d.data.io.images import read_image
+from dw2d3d.data.pipelines import ImagePipeline
 from dw2d3d.errors import UserError
 
 BOX = [10, 10, 30, 20]
@@ -41,7 +41,7 @@ def voc_object(name="part", corners=(11, 11, 40, 30), more=""):
 
 
 def annotations(name):
-    return load_dataset(name).records[0]["annotations"]
+    return load_dataset(name).frames[0].labels.annotations
 
 
 @pytest.fixture
@@ -63,11 +63,11 @@ def problems(tmp_path):
 @pytest.mark.parametrize(
     ("degrees", "hull"), [(90, [15, 5, 20, 30]), (330, [7.01, 3.84, 35.98, 32.32])]
 )
-def test_a_turned_box_becomes_its_hull(folder, degrees, hull):
+def test_a_rotated_box_becomes_its_hull(folder, degrees, hull):
     name = write_coco(folder / "x.json", {"attributes": {"rotation": degrees}})
     assert annotations(name)[0]["bbox"] == pytest.approx(hull, abs=0.01)
-    turn = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
-    content = voc_object(more=f"<attributes>{turn}</attributes>")
+    rotation = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    content = voc_object(more=f"<attributes>{rotation}</attributes>")
     (folder / "a.xml").write_text(f"<annotation>{content}</annotation>")
     x1, y1, x2, y2 = annotations(f"voc:{folder}")[0]["bbox"]
     assert [x1, y1, x2 - x1, y2 - y1] == pytest.approx(hull, abs=0.01)
@@ -90,8 +90,8 @@ def test_a_turned_box_becomes_its_hull(folder, degrees, hull):
 def test_images_come_from_the_folder_that_the_file_names(tmp_path, file, right, wrong):
     write_image(tmp_path / "set" / right / "a.jpg")
     write_image(tmp_path / "set" / wrong / "a.jpg", 200)
-    (record,) = load_dataset(write_coco(tmp_path / "set" / file)).records
-    assert record["file_name"] == str(tmp_path / "set" / right / "a.jpg")
+    (frame,) = load_dataset(write_coco(tmp_path / "set" / file)).frames
+    assert frame.image == str(tmp_path / "set" / right / "a.jpg")
 
 
 def test_a_folder_that_is_in_doubt_must_be_named(tmp_path):
@@ -104,7 +104,7 @@ def test_a_folder_that_is_in_doubt_must_be_named(tmp_path):
     with pytest.raises(UserError, match=r"(?s)a\.jpg is missing.*json:IMAGE_FOLDER"):
         load_dataset(name)
     for chosen in ("train", tmp_path / "set/train"):
-        assert load_dataset(f"{name}:{chosen}").records[0]["file_name"].endswith("/train/a.jpg")
+        assert load_dataset(f"{name}:{chosen}").frames[0].image.endswith("/train/a.jpg")
 
 
 def test_bad_boxes_are_all_counted_and_stop_nothing(folder, problems):
@@ -145,24 +145,24 @@ def test_images_that_training_leaves_out_are_counted(folder, caplog):
     (folder / "b.xml").write_text("<annotation><filename>a.jpg</filename></annotation>")
     with caplog.at_level("INFO", "dw2d3d"):
         cfg = load_config("fcos", ["DATASETS.CLASSES", "part"])
-        ImageBatches(cfg, load_dataset(f"voc:{folder}").records)
+        ImagePipeline(cfg).training_batches(load_dataset(f"voc:{folder}").frames)
     assert "1 of 2 training images" in caplog.text
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_every_format_is_turned_upright_once(tmp_path, orientation):
+def test_every_format_is_rotated_upright_once(tmp_path, orientation):
     stored = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 9), dtype=np.uint8))
     stored.getexif()[274] = orientation
     upright = np.array(ImageOps.exif_transpose(stored).convert("RGB"))
     cfg = load_config("fcos", ["INPUT.MIN_SIZE_TEST", "0"])
-    forms = {"a.png": {}, "b.tif": {}, "c.tif": {"compression": "tiff_lzw"}}
-    for name, options in {**forms, "d.webp": {"lossless": True}}.items():
+    formats = {"a.png": {}, "b.tif": {}, "c.tif": {"compression": "tiff_lzw"}}
+    for name, options in {**formats, "d.webp": {"lossless": True}}.items():
         stored.save(tmp_path / name, exif=stored.getexif(), **options)
         (tmp_path / name).with_suffix(".xml").write_text("<annotation/>")
-    records = load_dataset(f"voc:{tmp_path}").records
-    for record, sample in zip(records, ImageInputs(cfg, records)):
-        assert (record["height"], record["width"]) == upright.shape[:2]
-        np.testing.assert_array_equal(read_pixels(record, "RGB"), upright)
+    frames = load_dataset(f"voc:{tmp_path}").frames
+    for frame, sample in zip(frames, map(ImagePipeline(cfg).test_input, frames)):
+        assert frame.size == upright.shape[:2]
+        np.testing.assert_array_equal(read_image(frame, "RGB"), upright)
         np.testing.assert_array_equal(sample["image"].permute(1, 2, 0), upright)
 
 

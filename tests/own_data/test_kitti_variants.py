@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from dw2d3d.engine.domains import domain_of
 
 from dw2d3d import Predictor
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.pipelines import LidarPipeline
 from dw2d3d.errors import UserError
-from dw2d3d.structures import Calibration, KittiObjects
+from dw2d3d.structures import Calibration, KittiObjects, Sensors
 from tests.own_data.test_deriving import derived
 
 P2 = "P2: 1500 0 960 0 0 1500 620 0 0 0 1 0\n"
@@ -27,39 +27,39 @@ def write(folder, name="000000", calibration=P2 + R0 + TR, label=CAR, scan=SCAN)
 
 
 @pytest.fixture
-def frame(tmp_path):
+def read_frame(tmp_path):
     def read(columns=0, **changes):
         write(tmp_path / "training", **changes)
-        return load_dataset(f"kitti:{tmp_path}", ["lidar"], columns).records[0]
+        return load_dataset(f"kitti:{tmp_path}", Sensors.LIDAR, columns).frames[0]
 
     return read
 
 
-def test_with_no_image_the_view_follows_from_the_calibration(frame):
-    record = frame()
-    assert (record["width"], record["height"]) == (1920, 1240)
-    np.testing.assert_array_equal(read_scan(record), SCAN)
-    kittis = frame(calibration="P2: 718 0 600.4 44 0 718 181.5 0 0 0 1 0\n" + R0 + TR)
-    assert (kittis["width"], kittis["height"]) == (1242, 375)
+def test_with_no_image_the_view_follows_from_the_calibration(read_frame):
+    frame = read_frame()
+    assert frame.size == (1240, 1920)
+    np.testing.assert_array_equal(read_scan(frame), SCAN)
+    kittis = read_frame(calibration="P2: 718 0 600.4 44 0 718 181.5 0 0 0 1 0\n" + R0 + TR)
+    assert kittis.size == (375, 1242)
     with pytest.raises(UserError, match=r"000000\.bin: .* no point falls on"):
-        read_scan(frame(scan=-SCAN))
+        read_scan(read_frame(scan=-SCAN))
 
 
-def test_rows_of_another_length(frame):
+def test_rows_of_another_length(read_frame):
     wide = np.c_[SCAN, SCAN[:, 3:] + 50, -SCAN[:, 3:]]
-    np.testing.assert_array_equal(read_scan(frame(6, scan=wide)), SCAN)
+    np.testing.assert_array_equal(read_scan(read_frame(6, scan=wide)), SCAN)
     for columns in (0, 4):
         with pytest.raises(UserError, match="COLUMNS"):
-            frame(columns, scan=wide)
+            read_frame(columns, scan=wide)
 
 
 @pytest.mark.parametrize(("degrees", "yaw"), [(15, -2.0045), (-90, 2.4461), (0.5, -2.2663)])
-def test_yaw_follows_a_turned_camera(frame, degrees, yaw):
+def test_yaw_follows_a_rotated_camera(read_frame, degrees, yaw):
     sin, cos = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
-    turned = f"Tr_velo_to_cam: {sin} {-cos} 0 0 0 0 -1 0 {cos} {sin} 0 0"
-    record = frame(calibration=P2 + R0 + turned)
-    assert record["boxes"][0, 6] == pytest.approx(yaw, abs=1e-4)
-    back = KittiObjects.from_lidar_boxes(record["boxes"], ["Car"], record["calibration"], (9, 9))
+    rotated = f"Tr_velo_to_cam: {sin} {-cos} 0 0 0 0 -1 0 {cos} {sin} 0 0"
+    frame = read_frame(calibration=P2 + R0 + rotated)
+    assert frame.labels.boxes[0, 6] == pytest.approx(yaw, abs=1e-4)
+    back = KittiObjects.from_lidar_boxes(frame.labels.boxes, ["Car"], frame.calibration, (9, 9))
     assert back.rotation_y[0] == pytest.approx(0.6955)
 
 
@@ -72,26 +72,26 @@ def test_yaw_follows_a_turned_camera(frame, degrees, yaw):
     ],
     ids=["repeated", "tracking", "square"],
 )
-def test_calibration_variants(frame, text):
+def test_calibration_variants(read_frame, text):
     np.testing.assert_equal(
-        vars(frame(calibration=text)["calibration"]), vars(frame()["calibration"])
+        vars(read_frame(calibration=text).calibration), vars(read_frame().calibration)
     )
 
 
-def test_matrices_that_would_be_misread(frame, tmp_path):
+def test_matrices_that_would_be_misread(read_frame, tmp_path):
     with pytest.raises(UserError, match="z does not point up"):
-        frame(calibration=P2 + R0 + "Tr_velo_to_cam: 1 0 0 0 0 1 0 0 0 0 1 0")
+        read_frame(calibration=P2 + R0 + "Tr_velo_to_cam: 1 0 0 0 0 1 0 0 0 0 1 0")
     (tmp_path / "a.txt").write_text(P2 + R0 + TR.replace("\n", " 0.3 0 0 1"))  # transposed
     with pytest.raises(UserError, match="line 3: beyond its 3 × 4"):
         Calibration.read(tmp_path / "a.txt")
 
 
-def test_label_variants(frame):
-    record = frame(label=f"{CAR} 57 drive_a 0007\n{CAR.replace('Car', 'traffic cone')}")
-    assert record["objects"].names.tolist() == ["Car", "traffic cone"]
-    np.testing.assert_array_equal(record["boxes"], frame()["boxes"][[0, 0]])
+def test_label_variants(read_frame):
+    frame = read_frame(label=f"{CAR} 57 drive_a 0007\n{CAR.replace('Car', 'traffic cone')}")
+    assert frame.labels.kitti.names.tolist() == ["Car", "traffic cone"]
+    np.testing.assert_array_equal(frame.labels.boxes, read_frame().labels.boxes[[0, 0]])
     with pytest.raises(UserError, match="found 'nan'"):
-        frame(label=CAR.replace("Car 0", "Car nan") + " 57")
+        read_frame(label=CAR.replace("Car 0", "Car nan") + " 57")
 
 
 def test_images_of_any_suffix_and_labels_of_no_frame(own_streets, caplog):
@@ -99,7 +99,7 @@ def test_images_of_any_suffix_and_labels_of_no_frame(own_streets, caplog):
     images[0].rename(images[0].with_suffix(".jpeg"))
     images[1].rename(images[1].with_suffix(".JPG"))
     images[2].unlink()
-    assert len(load_dataset(f"kitti:{own_streets}").records) == 9
+    assert len(load_dataset(f"kitti:{own_streets}").frames) == 9
     assert "000002.txt" in caplog.text
 
 
@@ -111,7 +111,7 @@ def test_the_download_needs_no_split_files(tmp_path, monkeypatch, caplog):
     assert sorted(train + val) == [f"{number:06d}" for number in range(7481)]
 
     def frames(split):
-        return [int(r["image_id"]) for r in load_dataset(f"kitti_{split}", ["lidar"]).records]
+        return [int(x.name) for x in load_dataset(f"kitti_{split}", Sensors.LIDAR).frames]
 
     root = tmp_path / "kitti"
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
@@ -143,7 +143,9 @@ def test_intensities_of_a_byte_give_the_same_detections(train_net, streets, own_
     assert [Predictor(run).cfg.INPUT.LIDAR.INTENSITY_MAX for run in runs] == [1, 255]
     for predictor in map(Predictor, runs):
         units, bytes_ = (
-            predictor.input_of(predictor.as_seen(load_dataset(f"kitti:{x}", ["lidar"]).records[0]))
+            predictor.pipeline.test_input(
+                predictor.as_seen(load_dataset(f"kitti:{x}", Sensors.LIDAR).frames[0])
+            )
             for x in (streets, own_streets)
         )
         np.testing.assert_allclose(bytes_["points"], units["points"], atol=1e-6)
@@ -165,7 +167,7 @@ def test_one_sensor_is_read_on_one_scale(own_streets, intensities, top):
         scan[:, 3] = np.resize(intensities[:-1] if number % 2 else intensities, len(scan))
         scan.tofile(file)
     cfg = derived("pointpillars", f"kitti:{own_streets}")
-    records = load_dataset(f"kitti:{own_streets}", ["lidar"]).records
-    for record, given in zip(records, domain_of(cfg).test_inputs(records)):
-        highest = read_scan(record)[:, 3].max()
+    frames = load_dataset(f"kitti:{own_streets}", Sensors.LIDAR).frames
+    for frame, given in zip(frames, map(LidarPipeline(cfg).test_input, frames)):
+        highest = read_scan(frame)[:, 3].max()
         assert given["points"][:, 3].max() == pytest.approx(highest / top)

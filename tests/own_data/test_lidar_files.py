@@ -2,18 +2,17 @@ import struct
 
 import numpy as np
 import pytest
-from dw2d3d.data.pipelines.scan_inputs import ScanInputs
 from PIL import Image
 from scipy.io import savemat
 
 from dw2d3d.config import load_config
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.formats.kitti import read_scan
-from dw2d3d.data.formats.sunrgbd import read_cloud
-from dw2d3d.data.pipelines.lidar import ScanStore
+from dw2d3d.data.io.scans import read_scan
+from dw2d3d.data.pipelines import LidarPipeline
+from dw2d3d.data.pipelines.lidar import store_scans
 from dw2d3d.data.transforms.intensity import IntensityScale
 from dw2d3d.errors import UserError
-from dw2d3d.structures import limits
+from dw2d3d.structures import Frame, Sensors, limits
 
 POINTS = np.array([[1.5, -2.25, 0.5, 10], [3, 4.75, -1.5, 200]], "<f4")
 PCD = (
@@ -45,7 +44,7 @@ def folder(tmp_path):
 
 
 def load(folder, columns=0):
-    return load_dataset(f"lidar:{folder}", ["lidar"], columns)
+    return load_dataset(f"lidar:{folder}", Sensors.LIDAR, columns)
 
 
 @pytest.mark.parametrize(
@@ -63,11 +62,11 @@ def load(folder, columns=0):
 )
 def test_fields_are_found_by_name_and_a_cut_file_is_refused(folder, name, content):
     (folder / "points" / name).write_bytes(content)
-    (record,) = load(folder).records
-    np.testing.assert_array_equal(read_scan(record), POINTS)
+    (frame,) = load(folder).frames
+    np.testing.assert_array_equal(read_scan(frame), POINTS)
     (folder / "points" / name).write_bytes(content[:-18])
     with pytest.raises(UserError, match=name):
-        read_scan(record)
+        read_scan(frame)
 
 
 @pytest.mark.parametrize("columns", [3, 4, 6])
@@ -75,7 +74,7 @@ def test_arrays_give_four_finite_columns(folder, columns):
     table = np.c_[POINTS, POINTS][:, :columns].astype(float)
     np.save(folder / "points/a.npy", np.r_[table, table * np.nan])
     expected = POINTS * (1, 1, 1, columns > 3)
-    np.testing.assert_array_equal(read_scan(load(folder).records[0]), expected)
+    np.testing.assert_array_equal(read_scan(load(folder).frames[0]), expected)
 
 
 @pytest.mark.parametrize("array", [np.zeros((4, 900)), np.zeros(8), np.array([[{}] * 3])])
@@ -92,7 +91,7 @@ def test_a_bin_whose_size_fits_many_counts_is_read_by_its_values_and_says_so(
     scan = np.fromfile(streets / "training/velodyne/000000.bin", "<f4").reshape(-1, 4)[:2400]
     extras = np.random.default_rng(0).random((2400, 4)) * (64, 1, 0.1, 9)
     np.c_[scan, extras][:, :columns].astype("<f4").tofile(folder / "points/a.bin")
-    np.testing.assert_array_equal(read_scan(load(folder).records[0])[:, :3], scan[:, :3])
+    np.testing.assert_array_equal(read_scan(load(folder).frames[0])[:, :3], scan[:, :3])
     assert f"Reading {columns}," in caplog.text
 
 
@@ -100,7 +99,7 @@ def test_a_bin_that_nothing_settles_is_refused_until_the_count_is_given(folder):
     np.random.default_rng(0).random(1200, "f4").tofile(folder / "points/a.bin")
     with pytest.raises(UserError, match=r"fit 3 or 4 or 5 .* Set INPUT.LIDAR.COLUMNS"):
         load(folder)
-    assert len(read_scan(load(folder, 5).records[0])) == 240
+    assert len(read_scan(load(folder, 5).frames[0])) == 240
     with pytest.raises(UserError, match="not rows of 7"):
         load(folder, 7)
 
@@ -122,7 +121,9 @@ def test_a_scan_is_scaled_as_the_config_says(folder):
     np.save(folder / "points/a.npy", POINTS)
     cfg = load_config("second", ["INPUT.LIDAR.INTENSITY_MAX", "200"])
     np.testing.assert_allclose(
-        ScanInputs(cfg, load(folder).records)[0]["points"], POINTS / (1, 1, 1, 200), 1e-6
+        LidarPipeline(cfg).test_input(load(folder).frames[0])["points"],
+        POINTS / (1, 1, 1, 200),
+        1e-6,
     )
 
 
@@ -132,7 +133,7 @@ def test_labels_as_people_save_them(folder):
     (folder / "labels/a.txt").write_bytes(untidy(text))
     dataset = load(folder)
     assert dataset.classes == ["7", "fork lift"]
-    assert dataset.records[0]["boxes"][0].tolist() == [1, 2, 3, 4, 5, 6, 0.5]
+    assert dataset.frames[0].labels.boxes[0].tolist() == [1, 2, 3, 4, 5, 6, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_the_limits_hold_for_kitti_and_sun_rgbd(own_streets, rooms, tmp_path, mo
         patch.setattr(limits, "POINTS", limits.Limit(8, "points"))
         for name in ("a.mat", "a.npz"):
             with pytest.raises(UserError, match="9 points are more"):
-                read_cloud({"scan_file": tmp_path / name})
+                read_scan(Frame("a", scan=tmp_path / name, indoor=True))
     for limit in ("BOXES_3D", "PIXELS", "TEXT_BYTES"):
         for name in (f"kitti:{own_streets}", f"sunrgbd:{rooms}"):
             with monkeypatch.context() as patch, pytest.raises(UserError, match=r"limit of 1$"):
@@ -204,7 +205,7 @@ def test_the_limits_hold_for_kitti_and_sun_rgbd(own_streets, rooms, tmp_path, mo
 def test_the_cache_follows_the_data_and_writes_nothing_beside_it(folder):
     def stored(z, columns=4, intensity_max=1.0):
         (folder / "labels/a.txt").write_text(f"3 4.75 {z} 1 1 0.5 0 a")
-        store = ScanStore(load(folder, columns).records, IntensityScale(intensity_max))
+        store = store_scans(load(folder, columns).frames, IntensityScale(intensity_max))
         return store[0].tolist(), len(store[1])
 
     points = np.array([[3, 4.75, -1, 8]] * 3, "<f4")

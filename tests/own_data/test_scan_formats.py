@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from dw2d3d.data.catalog import load_dataset
-from dw2d3d.data.formats.kitti import read_scan
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.errors import UserError
+from dw2d3d.structures import Sensors
 
 POINTS = np.array([[1.5, -2.25, 0.5, 10], [3, 4.75, -1.5, 200]], "<f4")
 ON_MAP = POINTS + np.array([500_000.123, 5_400_000.456, 310.789, 0])
@@ -23,7 +24,7 @@ def folder(tmp_path):
 
 
 def load(name):
-    return load_dataset(f"lidar:{name}", ["lidar"], 4).records
+    return load_dataset(f"lidar:{name}", Sensors.LIDAR, 4).frames
 
 
 def as_text(points):
@@ -91,7 +92,7 @@ def test_a_scan_with_two_suffixes_finds_its_label(folder):
     (folder / "ImageSets").mkdir()
     for listed in ("a", "a.pcd", "a.pcd.bin"):
         (folder / "ImageSets/val.txt").write_text(listed)
-        assert load(f"{folder}:val")[0]["names"].tolist() == ["Car"]
+        assert load(f"{folder}:val")[0].labels.names.tolist() == ["Car"]
 
 
 def test_files_of_no_frame_are_named(folder, caplog):
@@ -108,28 +109,28 @@ def test_files_of_no_frame_are_named(folder, caplog):
 def test_labels_in_a_folder_of_another_name_are_named(folder, caplog):
     POINTS.tofile(folder / "points/a.bin")
     (folder / "labels").rename(folder / "label")
-    assert "boxes" not in load(folder)[0]
+    assert not load_dataset(f"lidar:{folder}", Sensors.LIDAR, 4).labelled
     assert f"holds no labels: {folder / 'label'}" in caplog.text
 
 
-@pytest.mark.parametrize("form", ["lidar", "kitti", "sunrgbd"])
+@pytest.mark.parametrize("kind", ["lidar", "kitti", "sunrgbd"])
 def test_a_frame_that_no_split_lists_is_named(
-    form, lidar_folder, own_streets, rooms, tmp_path, caplog
+    kind, lidar_folder, own_streets, rooms, tmp_path, caplog
 ):
-    root = {"lidar": lidar_folder(), "kitti": own_streets}.get(form)
+    root = {"lidar": lidar_folder(), "kitti": own_streets}.get(kind)
     root = root or shutil.copytree(rooms, tmp_path / "rooms")
-    sensors = ["depth" if form == "sunrgbd" else "lidar"]
-    last = load_dataset(f"{form}:{root}:val", sensors).records[-1]["scan_file"]
+    sensors = Sensors.DEPTH if kind == "sunrgbd" else Sensors.LIDAR
+    last = load_dataset(f"{kind}:{root}:val", sensors).frames[-1].scan
     assert "not read" not in caplog.text
     for split in root.rglob("*val*.txt"):
         split.write_text("\n".join(split.read_text().split()[:-1]))
-    load_dataset(f"{form}:{root}:train", sensors)
+    load_dataset(f"{kind}:{root}:train", sensors)
     assert f"being in no split: {last}\n" in caplog.text
 
 
-def test_boxes_with_no_cloud_are_named_in_votenets_form(tmp_path, caplog):
+def test_boxes_with_no_cloud_are_named_in_votenets_layout(tmp_path, caplog):
     np.savez(tmp_path / "a_pc.npz", pc=POINTS[:, :3])
     for name in "ab":
         np.save(tmp_path / f"{name}_bbox.npy", np.zeros((0, 8)))
-    assert len(load_dataset(f"sunrgbd:{tmp_path}", ["depth"]).records) == 1
+    assert len(load_dataset(f"sunrgbd:{tmp_path}", Sensors.DEPTH).frames) == 1
     assert "b_bbox.npy" in caplog.text and "a_bbox.npy" not in caplog.text

@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +47,7 @@ def test_voc_ap_is_detectron2s(tmp_path, monkeypatch):
         for box, score, label in zip(found, scores, labels):
             lines[classes[label]].append(f"{image:02} {score} {' '.join(map(str, box))}\n")
     (tmp_path / "set.txt").write_text("\n".join(f"{image:02}" for image in range(30)))
-    ours = evaluate_voc(load_dataset(f"voc:{tmp_path}").records, detections, classes)
+    ours = evaluate_voc(load_dataset(f"voc:{tmp_path}").frames, detections, classes)
 
     paths = (f"{tmp_path}/{{}}.txt", f"{tmp_path}/{{}}.xml", f"{tmp_path}/set.txt")
     figures = {"AP50": [(0.5,)], "AP75": [(0.75,)], "AP50_11point": [(0.5, True)]}
@@ -63,8 +65,8 @@ def test_voc_ap_is_detectron2s(tmp_path, monkeypatch):
 def test_bccd_trains_and_is_scored(train_net, real_data):
     name = f"voc:{real_data}/bccd"
     dataset = load_dataset(name)
-    assert len(dataset.records) == 364 and dataset.classes == ["Platelets", "RBC", "WBC"]
-    assert dataset.records[0]["annotations"][0]["bbox"] == [259, 176, 491, 376]
+    assert len(dataset.frames) == 364 and dataset.classes == ["Platelets", "RBC", "WBC"]
+    assert dataset.frames[0].labels.annotations[0]["bbox"] == [259, 176, 491, 376]
     data = ["DATASETS.TRAIN", f"{name}:train", "DATASETS.TEST", f"{name}:test"]
     run = train_net("fcos_dw", *data, "MODEL.FCOS.SCORE_THRESH_TEST", 0.001)
     (metrics,) = json.loads((run / "results.json").read_text()).values()
@@ -103,7 +105,7 @@ def test_a_photo_taken_sideways_has_its_upright_size(tmp_path):
     exif = Image.Exif()
     exif[274] = 6
     Image.new("RGB", (64, 48)).save(tmp_path / "x.png", exif=exif)
-    assert load_dataset(f"voc:{tmp_path}").records[0]["height"] == 64
+    assert load_dataset(f"voc:{tmp_path}").frames[0].size == (64, 48)
 
 
 @pytest.fixture
@@ -138,9 +140,9 @@ def export(tmp_path):
     ],
 )
 def test_coco_exports_read_as_a_clean_file_does(export, image):
-    (clean,), (found,) = (load_dataset(export(**changes)).records for changes in ({}, image))
-    assert Image.open(found.pop("file_name")).size == Image.open(clean.pop("file_name")).size
-    assert repr(found) == repr(clean)
+    (clean,), (found,) = (load_dataset(export(**changes)).frames for changes in ({}, image))
+    assert Path(found.image).samefile(clean.image)
+    assert repr(replace(found, image=None)) == repr(replace(clean, image=None))
 
 
 def test_a_nameless_class_and_a_huge_image_are_refused(export):

@@ -78,10 +78,7 @@ def read_image(frame: Frame, colours: str) -> np.ndarray:
         return convert_PIL_to_numpy(frame.picture, colours)
     with open_image(frame.image) as image:
         image.load()  # This rotates a TIFF and drops its tag. Detectron2 reads the tag before that.
-        pixels = convert_PIL_to_numpy(_apply_exif_orientation(image), colours)
-    if pixels.shape[:2] != frame.size:
-        check_image(frame.image, frame.size)  # which says why
-    return pixels
+        return convert_PIL_to_numpy(_apply_exif_orientation(image), colours)
 
 
 def check_image(path: str | Path, size: tuple[float, float], *, decode: bool = True) -> None:

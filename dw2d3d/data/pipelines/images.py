@@ -14,7 +14,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetFromList, DatasetMapper
 from detectron2.data.transforms import AugInput
 
-from dw2d3d.data.io.images import check_images, read_image
+from dw2d3d.data.io.images import check_image, check_images, read_image
 from dw2d3d.data.order import Shuffled, seed_for
 from dw2d3d.data.pipelines.base import Input, Pipeline
 from dw2d3d.errors import UserError, blaming_config
@@ -61,6 +61,8 @@ class _Mapper(DatasetMapper):
     def __call__(self, frame: Frame, annotations: Sequence[Annotation] = ()) -> Input:
         """The annotations have a "category_id", and are changed in place."""
         view = AugInput(read_image(frame, self.image_format))
+        if frame.image and view.image.shape[:2] != frame.size:
+            check_image(frame.image, frame.size)  # which says why
         sample = {**frame.extras, "image_id": frame.name, "file_name": frame.file}
         sample["height"], sample["width"] = frame.size
         transforms = self.augmentations(view)
