@@ -3,7 +3,7 @@
 import torch
 
 from dw2d3d.data.transforms.augment import move_points, move_projection
-from dw2d3d.modeling.backbones.image_features import image_cues
+from dw2d3d.modeling.backbones.image_cues import image_cues
 from dw2d3d.structures import Cameras
 from dw2d3d.structures.scenes import Boxes2D
 

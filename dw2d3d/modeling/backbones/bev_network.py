@@ -19,7 +19,6 @@ class BevNetwork(nn.Module):
     def __init__(
         self,
         in_channels: int,
-        *,
         widths: Sequence[int],
         depths: Sequence[int],
         strides: Sequence[int],

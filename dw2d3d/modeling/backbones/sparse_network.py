@@ -30,10 +30,10 @@ class SparseEncoder(nn.Module):
     """
 
     def __init__(
-        self, in_channels: int, layers: int, *, widths: Sequence[int], depth: int, out_width: int
+        self, in_channels: int, layers: int, widths: Sequence[int], depth: int, out_width: int
     ) -> None:
         super().__init__()
-        self.widths, self.stride = widths, 2 ** (len(widths) - 1)
+        self.stride = 2 ** (len(widths) - 1)
         self.entries = nn.ModuleList(map(SparseLayer, [in_channels, *widths], widths))
         self.stages = nn.ModuleList([SparseStack(widths[0], widths[0])])
         self.stages += [SparseStack(*[width] * (depth + 1)) for width in widths[1:]]

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from detectron2.config import configurable
+from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
-from dw2d3d.modeling.backbones.bev_network import BevNetwork
-from dw2d3d.modeling.backbones.voxel_points import Voxelizer
 from dw2d3d.modeling.detections import Detections
-from dw2d3d.modeling.lidar.parts import HeadBuilder, build_anchor_head
+from dw2d3d.modeling.lidar.parts import build_anchor_head
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import spec_of_class
 from dw2d3d.ops import VoxelGrid
@@ -39,7 +38,7 @@ class BevDetector(Detector3D):
 
     grid: VoxelGrid
     head: Any
-    build_head: HeadBuilder = staticmethod(build_anchor_head)
+    build_head: Callable[[CfgNode, VoxelGrid, int, int], Any] = staticmethod(build_anchor_head)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
         """The head's (B, anchors or cells, outputs) predictions, and statistics to log."""
@@ -59,15 +58,3 @@ class BevDetector(Detector3D):
         x, y = scenes.boxes[..., 0], scenes.boxes[..., 1]
         in_range = (x >= lower[0]) & (x < upper[0]) & (y >= lower[1]) & (y < upper[1])
         return torch.where(in_range, scenes.labels, -1)
-
-
-class VoxelDetector(BevDetector):
-    """Voxels or pillars, encoded into a bird's-eye map for a 2D network and the head."""
-
-    @configurable
-    def __init__(
-        self, *, voxelizer: Voxelizer, encoder: Any, network: BevNetwork, head: Any
-    ) -> None:
-        super().__init__()
-        self.grid, self.voxelizer = voxelizer.grid, voxelizer
-        self.encoder, self.network, self.head = encoder, network, head

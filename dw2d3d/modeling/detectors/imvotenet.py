@@ -1,19 +1,16 @@
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from detectron2.data.transforms import ResizeShortestEdge
 from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dw2d3d.data.pipelines import DepthCameraPipeline
-from dw2d3d.modeling.backbones.image_features import image_cues
+from dw2d3d.modeling.backbones.image_cues import image_cues
 from dw2d3d.modeling.backbones.pointnet import PointLayers
 from dw2d3d.modeling.detectors.votenet import KEYS, VoteNet, build_vote_head
-from dw2d3d.modeling.heads.vote_head import VoteHead
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops.fixed_shapes import draw_like
@@ -31,34 +28,16 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
     sees points and cues; the towers that see only one of them help in training alone.
     """
 
-    @configurable
-    def __init__(
-        self,
-        *,
-        point_tower: VoteHead,
-        image_tower: VoteHead,
-        resize: ResizeShortestEdge,
-        **parts: Any,
-    ) -> None:
-        super().__init__(**parts)
-        self.point_tower, self.image_tower, self.resize = point_tower, image_tower, resize
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__(cfg, **GeneralizedRCNN.from_config(cfg))
         width, classes = self.pointnet.out_channels, len(self.head.mean_sizes)
+        self.point_tower, self.image_tower = self.head, build_vote_head(cfg, width, width)
+        self.head = build_vote_head(cfg, 2 * width, width)
+        self.resize = ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
         self.of_cues = PointLayers(5 + classes + 3, width, width, bias=True)
         self._found: dict[int, tuple[Tensor, Tensor]] = {}  # by training frame
         for name in _FROZEN:
             self.get_submodule(name).requires_grad_(False)
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        parts = {**GeneralizedRCNN.from_config(cfg), **VoteNet.from_config(cfg)}
-        width = parts["pointnet"].out_channels
-        return {
-            **parts,
-            "point_tower": parts["head"],
-            "image_tower": build_vote_head(cfg, width, (width, width)),
-            "head": build_vote_head(cfg, 2 * width, (2 * width, width)),
-            "resize": ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
-        }
 
     def train(self, mode: bool = True) -> ImVoteNet:
         nn.Module.train(self, mode)
@@ -103,7 +82,7 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
 
     @torch.no_grad()
     def _detect_2d(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """One (3, H, W) image's row of `Boxes2D`."""
+        """Run the R-CNN on a (3, H, W) image, and return its padded corners and class scores."""
         original = image.permute(1, 2, 0).contiguous().cpu().numpy()
         resized = torch.tensor(self.resize.get_transform(original).apply_image(original))
         _, height, width = image.shape

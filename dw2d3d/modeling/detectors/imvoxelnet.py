@@ -1,11 +1,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
-from detectron2.config import CfgNode, configurable
-from detectron2.modeling import Backbone, build_backbone
+from detectron2.config import CfgNode
+from detectron2.modeling import build_backbone
 from torch import Tensor
 
 from dw2d3d.config.keys import Keys
@@ -14,56 +13,33 @@ from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import compute_dtype
 from dw2d3d.modeling.backbones.volume_network import VolumeNetwork
 from dw2d3d.modeling.detectors.base import BevDetector
-from dw2d3d.modeling.heads.anchor_head import AnchorHead
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
 from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, build_grid
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
-from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures import Scenes
 
 
 class ImVoxelNet(BevDetector):
     """A volume filled from one image's finest features (Rukhovich et al., WACV 2022).
 
-    Args:
+    Attributes:
         quirks: sample as MMDetection3D does, with corners aligned and also behind the camera.
     """
 
     centres: Tensor  # (1, z · y · x, 3)
 
-    @configurable
-    def __init__(
-        self,
-        *,
-        grid: VoxelGrid,
-        backbone: Backbone,
-        normalizer: Normalizer,
-        network: VolumeNetwork,
-        head: AnchorHead,
-        quirks: bool = False,
-    ) -> None:
+    def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
-        self.grid, self.quirks, self.level = grid, quirks, next(iter(backbone.output_shape()))
-        self.backbone, self.normalizer = backbone, normalizer
-        self.network, self.head = network, head
+        own, self.quirks = cfg.MODEL.IMVOXELNET, cfg.MODEL.MMDET3D_QUIRKS
+        self.grid = grid = build_grid(cfg, [own.CELL_SIZE] * 3, strides=[])
+        self.backbone = build_backbone(cfg)
+        self.normalizer = Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
+        self.level, finest = next(iter(self.backbone.output_shape().items()))
+        self.network = VolumeNetwork(finest.channels, grid.shape[2], own.WIDTHS)
+        self.head = self.build_head(cfg, grid, self.network.out_channels, 1)
         centres = grid.centres(*grid.place(torch.arange(math.prod(grid.shape))))
         self.register_buffer("centres", centres[None], persistent=False)
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        own, backbone = cfg.MODEL.IMVOXELNET, build_backbone(cfg)
-        grid = build_grid(cfg, [own.CELL_SIZE] * 3, strides=[])
-        finest = next(iter(backbone.output_shape().values()))
-        network = VolumeNetwork(finest.channels, grid.shape[2], own.WIDTHS)
-        return {
-            "grid": grid,
-            "backbone": backbone,
-            "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
-            "network": network,
-            "head": cls.build_head(cfg, grid, network.out_channels, 1),
-            "quirks": cfg.MODEL.MMDET3D_QUIRKS,
-        }
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
         assert scenes.cameras is not None

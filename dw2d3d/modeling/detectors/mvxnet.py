@@ -1,20 +1,18 @@
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from detectron2.config import CfgNode, configurable
-from detectron2.modeling import Backbone, build_backbone
+from detectron2.config import CfgNode
+from detectron2.modeling import build_backbone
 from torch import Tensor, nn
 
 from dw2d3d.config.keys import Keys
 from dw2d3d.data.pipelines import LidarCameraPipeline
 from dw2d3d.modeling.backbones.image_features import Normalizer, locate, sample
 from dw2d3d.modeling.backbones.layers import RowLayers, RowNorm, linear_layer
-from dw2d3d.modeling.backbones.voxel_points import Occupied, describe_points
+from dw2d3d.modeling.backbones.voxel_points import Occupied, Voxelizer, describe_points
 from dw2d3d.modeling.detectors.second import SECOND, voxel_grid
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation
-from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS, build_sparse_parts
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.ops import max_rows
 from dw2d3d.structures import Scenes
@@ -23,18 +21,17 @@ from dw2d3d.structures import Scenes
 class MVXNet(SECOND):
     """SECOND on points that carry the image features behind them (Sindagi et al., ICRA 2019).
 
-    Args:
-        backbone: of the image, named as in a 2D detector so that its checkpoint loads.
-        width: of the point layers. Image and fused features are twice as wide.
+    Its image backbone is named as in a 2D detector, so that such a checkpoint loads.
     """
 
-    @configurable
-    def __init__(
-        self, *, backbone: Backbone, normalizer: Normalizer, width: int, **lidar: Any
-    ) -> None:
-        super().__init__(**lidar)
-        self.backbone, self.normalizer = backbone, normalizer
-        levels, fused = backbone.output_shape(), 2 * width
+    def __init__(self, cfg: CfgNode) -> None:
+        width = cfg.MODEL.MVXNET.WIDTH
+        fused = 2 * width  # the width of the image features too
+        super().__init__(cfg, in_channels=fused)
+        self.voxelizer = Voxelizer(self.grid)  # which keeps every point
+        self.backbone = build_backbone(cfg)
+        self.normalizer = Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
+        levels = self.backbone.output_shape()
         self.laterals = nn.ModuleDict(
             {name: nn.Conv2d(level.channels, fused, 3, padding=1) for name, level in levels.items()}
         )
@@ -43,16 +40,6 @@ class MVXNet(SECOND):
         self.from_point = RowLayers(nn.Linear(width, fused), RowNorm(fused))
         for layer in (*self.laterals.values(), self.from_image[0], self.from_point[0]):
             nn.init.xavier_uniform_(layer.get_parameter("weight"))
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        width = cfg.MODEL.MVXNET.WIDTH
-        return {
-            **build_sparse_parts(cfg, in_channels=2 * width, caps=None, build_head=cls.build_head),
-            "backbone": build_backbone(cfg),
-            "normalizer": Normalizer(cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD),
-            "width": width,
-        }
 
     def voxel_features(self, scenes: Scenes, occupied: Occupied) -> Tensor:
         voxels, count = occupied.voxels, len(occupied.sites)

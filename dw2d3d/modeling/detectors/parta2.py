@@ -1,13 +1,10 @@
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from dw2d3d.config.keys import Keys
-from dw2d3d.core import Weighting
 from dw2d3d.data.pipelines import LidarPipeline
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.sparse_network import Level, SparseDecoder
@@ -28,44 +25,25 @@ from dw2d3d.structures import Scenes
 class PartA2(SECOND):
     """SECOND's boxes, scored and refined from the parts in them (Shi et al., TPAMI 2020).
 
-    Args:
+    Attributes:
         proposals_train: how many anchors go into the proposals' NMS, and how many it may keep.
-        proposals_test: likewise.
+        proposals_test: the same two numbers, for inference.
         rois_per_frame: how many proposals are drawn to train on.
     """
 
-    @configurable
-    def __init__(
-        self,
-        *,
-        roi_network: RoiNetwork,
-        roi_weighting: Weighting,
-        proposals_train: tuple[int, int],
-        proposals_test: tuple[int, int],
-        rois_per_frame: int,
-        **first_stage: Any,
-    ) -> None:
-        super().__init__(**first_stage)
-        self.decoder = SparseDecoder(self.encoder.widths)
-        self.part_head = nn.Linear(self.encoder.widths[0], 4)
-        self.roi_network, self.roi_weighting = roi_network, roi_weighting
-        self.proposals_train, self.proposals_test = proposals_train, proposals_test
-        self.rois_per_frame = rois_per_frame
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        own, width = cfg.MODEL.PARTA2, cfg.MODEL.VOXELS.WIDTHS[0]
+    def __init__(self, cfg: CfgNode) -> None:
+        own, widths = cfg.MODEL.PARTA2, cfg.MODEL.VOXELS.WIDTHS
         if own.POOL_SIZE % 2:
             raise UserError(f"MODEL.PARTA2.POOL_SIZE must be even, not {own.POOL_SIZE}")
-        network = RoiNetwork(width, size=own.POOL_SIZE, width=own.WIDTH, fc_width=own.FC_WIDTH)
-        return {
-            **super().from_config(cfg),
-            "roi_network": network,
-            "roi_weighting": build_weighting(cfg, applies=cfg.MODEL.DW.PARTA2_ROIS),
-            "proposals_train": (own.PRE_NMS_TOPK_TRAIN, own.POST_NMS_TOPK_TRAIN),
-            "proposals_test": (own.PRE_NMS_TOPK_TEST, own.POST_NMS_TOPK_TEST),
-            "rois_per_frame": own.ROIS_PER_FRAME_TRAIN,
-        }
+        # The order in which the layers are made decides which weights a seed gives them.
+        network = RoiNetwork(widths[0], size=own.POOL_SIZE, width=own.WIDTH, fc_width=own.FC_WIDTH)
+        super().__init__(cfg)
+        weighting = build_weighting(cfg, applies=cfg.MODEL.DW.PARTA2_ROIS)
+        self.decoder, self.part_head = SparseDecoder(widths), nn.Linear(widths[0], 4)
+        self.roi_network, self.roi_weighting = network, weighting
+        self.proposals_train = own.PRE_NMS_TOPK_TRAIN, own.POST_NMS_TOPK_TRAIN
+        self.proposals_test = own.PRE_NMS_TOPK_TEST, own.POST_NMS_TOPK_TEST
+        self.rois_per_frame = own.ROIS_PER_FRAME_TRAIN
 
     def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
         occupied = self.occupy(scenes)

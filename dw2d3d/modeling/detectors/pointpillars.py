@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from detectron2.config import CfgNode
 from torch import Tensor
@@ -11,31 +10,27 @@ from dw2d3d.data.pipelines import LidarPipeline
 from dw2d3d.modeling.backbones.layers import compute_dtype
 from dw2d3d.modeling.backbones.pillar_encoder import PillarEncoder
 from dw2d3d.modeling.backbones.voxel_points import Voxelizer
-from dw2d3d.modeling.detectors.base import VoxelDetector
+from dw2d3d.modeling.detectors.base import BevDetector
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation, Grid
-from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, build_bev_and_head, build_grid
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, build_bev_network, build_grid
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.onnx_graphs import PillarsGraph
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
 from dw2d3d.structures import Scenes
 
 
-class PointPillars(VoxelDetector):
+class PointPillars(BevDetector):
     """Pillar encoder, bird's-eye network and anchor head (Lang et al., CVPR 2019)."""
 
-    encoder: PillarEncoder
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
         pillars = cfg.MODEL.PILLARS
-        grid = build_grid(cfg, (pillars.SIZE, pillars.SIZE, None), cfg.MODEL.BEV.STRIDES)
-        caps = pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN
         slots = pillars.MAX_POINTS if cfg.MODEL.MMDET3D_QUIRKS else None
-        return {
-            "voxelizer": Voxelizer(grid, caps),
-            "encoder": PillarEncoder(grid, pillars.WIDTH, quirk_slots=slots),
-            **build_bev_and_head(cfg, grid, pillars.WIDTH, cls.build_head),
-        }
+        self.grid = build_grid(cfg, (pillars.SIZE, pillars.SIZE, None), cfg.MODEL.BEV.STRIDES)
+        self.voxelizer = Voxelizer(self.grid, (pillars.MAX_POINTS, pillars.MAX_PILLARS_TRAIN))
+        self.encoder = PillarEncoder(self.grid, pillars.WIDTH, quirk_slots=slots)
+        self.network = build_bev_network(cfg, pillars.WIDTH)
+        self.head = self.build_head(cfg, self.grid, self.network.out_channels, self.network.stride)
 
     def predict(self, scenes: Scenes) -> tuple[Tensor, Scalars]:
         pillars = self.voxelizer(scenes.points, scenes.point_mask)

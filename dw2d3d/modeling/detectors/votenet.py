@@ -1,10 +1,9 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode, configurable
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from dw2d3d.config.keys import Keys
@@ -25,22 +24,16 @@ from dw2d3d.structures.classes import per_class
 class VoteNet(Detector3D):
     """PointNet++ and a vote head (Qi et al., ICCV 2019).
 
-    Args:
+    Attributes:
         points: how many of a cloud's points are sampled.
     """
 
-    @configurable
-    def __init__(self, *, pointnet: PointNet2, head: VoteHead, points: int, **more: Any) -> None:
-        super().__init__(**more)
-        self.pointnet, self.head, self.points = pointnet, head, points
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+    def __init__(self, cfg: CfgNode, **for_other_base: Any) -> None:
+        super().__init__(**for_other_base)
         own = cfg.MODEL.POINTNET
-        pointnet = PointNet2(own.CENTRES, own.RADII, own.NEIGHBOURS, own.WIDTHS, own.UP_WIDTHS)
-        width = pointnet.out_channels
-        head = build_vote_head(cfg, width, (width, width))
-        return {"pointnet": pointnet, "head": head, "points": own.POINTS}
+        self.points = own.POINTS
+        self.pointnet = PointNet2(own.CENTRES, own.RADII, own.NEIGHBOURS, own.WIDTHS, own.UP_WIDTHS)
+        self.head = build_vote_head(cfg, self.pointnet.out_channels, self.pointnet.out_channels)
 
     def seeds(self, scenes: Scenes) -> tuple[Tensor, Tensor]:
         """The head's (B, S, 3) seeds and (B, S, C) features."""
@@ -58,7 +51,7 @@ class VoteNet(Detector3D):
         return self.head.detect(proposals, scenes.points)
 
 
-def build_vote_head(cfg: CfgNode, in_channels: int, vote_widths: Sequence[int]) -> VoteHead:
+def build_vote_head(cfg: CfgNode, in_channels: int, width: int) -> VoteHead:
     head, key = cfg.MODEL.VOTE_HEAD, "MODEL.VOTE_HEAD.MEAN_SIZE"
     mean_sizes = per_class(head.MEAN_SIZE, cfg.DATASETS.CLASSES, key)
     if any(len(size) != 3 for size in mean_sizes):
@@ -66,7 +59,7 @@ def build_vote_head(cfg: CfgNode, in_channels: int, vote_widths: Sequence[int]) 
     return VoteHead(
         in_channels,
         build_weighting(cfg),
-        vote_widths=vote_widths,
+        vote_widths=(in_channels, width),
         width=head.WIDTH,
         proposals=head.PROPOSALS,
         mean_sizes=mean_sizes,

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from detectron2.config import CfgNode
-from torch import nn
 
 from dw2d3d.config.keys import Keys
 from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.bev_network import BevNetwork
-from dw2d3d.modeling.backbones.sparse_network import SparseEncoder
-from dw2d3d.modeling.backbones.voxel_points import Voxelizer, sparse_shape
 from dw2d3d.modeling.heads.anchor_head import AnchorHead
 from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid
 from dw2d3d.modeling.weighting import build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class
-
-HeadBuilder = Callable[[CfgNode, VoxelGrid, int, int], nn.Module]  # (…, in_channels, stride)
 
 
 def _check_placement(cfg: CfgNode) -> None:
@@ -83,47 +78,15 @@ def build_grid(cfg: CfgNode, size: Sequence[float | None], strides: Sequence[int
     return VoxelGrid(tuple(local[:3]), tuple(local[3:]), cell)
 
 
-def build_sparse_parts(
-    cfg: CfgNode, in_channels: int, caps: tuple[int, int] | None, build_head: HeadBuilder
-) -> dict[str, nn.Module]:
-    """SECOND's voxelizer, encoder, network and head."""
-    voxels = cfg.MODEL.VOXELS
-    grid = build_grid(cfg, voxels.SIZE, [2 ** (len(voxels.WIDTHS) - 1), *cfg.MODEL.BEV.STRIDES])
-    encoder = SparseEncoder(
-        in_channels,
-        sparse_shape(grid)[0],
-        widths=voxels.WIDTHS,
-        depth=voxels.DEPTH,
-        out_width=voxels.OUT_WIDTH,
-    )
-    if encoder.out_channels <= 0:
-        raise UserError(
-            f"MODEL.POINT_RANGE is {grid.shape[2]} voxels high, which is too few for the "
-            f"{len(voxels.WIDTHS)} stages of MODEL.VOXELS.WIDTHS"
-        )
-    rest = build_bev_and_head(cfg, grid, encoder.out_channels, build_head, encoder.stride)
-    return {"voxelizer": Voxelizer(grid, caps), "encoder": encoder, **rest}
-
-
-def build_bev_and_head(
-    cfg: CfgNode, grid: VoxelGrid, in_channels: int, build_head: HeadBuilder, stride: int = 1
-) -> dict[str, nn.Module]:
-    """The network and head on a bird's-eye map whose cells are `stride` of the grid's."""
+def build_bev_network(cfg: CfgNode, in_channels: int) -> BevNetwork:
     bev = cfg.MODEL.BEV
     if not len(bev.WIDTHS) == len(bev.DEPTHS) == len(bev.STRIDES):
         raise UserError("MODEL.BEV.WIDTHS, DEPTHS and STRIDES need one number each for every block")
-    network = BevNetwork(
-        in_channels,
-        widths=bev.WIDTHS,
-        depths=bev.DEPTHS,
-        strides=bev.STRIDES,
-        up_width=bev.UP_WIDTH,
-    )
-    head = build_head(cfg, grid, network.out_channels, stride * network.stride)
-    return {"network": network, "head": head}
+    return BevNetwork(in_channels, bev.WIDTHS, bev.DEPTHS, bev.STRIDES, bev.UP_WIDTH)
 
 
 def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int) -> AnchorHead:
+    """The head for a bird's-eye map whose cells are `stride` of the grid's."""
     head = cfg.MODEL.ANCHOR_HEAD
     settings = [
         per_class(head[x], cfg.DATASETS.CLASSES, f"MODEL.ANCHOR_HEAD.{x}") for x in _ANCHORS
