@@ -22,7 +22,7 @@ class Positives(NamedTuple):
     """A head's N positive samples, padding included."""
 
     probs: Tensor  # (N, C) class probabilities
-    labels: Tensor  # (N,) true classes, as columns of probs (on padding too)
+    labels: Tensor  # (N,) ground-truth classes, as columns of probs (on padding too)
     ious: Tensor  # (N,) IoU of the decoded box with its target
     objects: Tensor  # (N,) ids, equal for the samples of one object in the batch
     valid: Tensor  # (N,) False on padding
@@ -75,7 +75,7 @@ class Weighting(nn.Module):
     def checked_weights(
         self, positives: Positives, verdict: Verdict, terms: Mapping[str, Term]
     ) -> dict[Tag, Tensor]:
-        """`weights`, with 0 on padding, where a NaN would reach the gradient."""
+        """Call `weights`, check its shapes, and zero the padding, where a NaN could leak in."""
         weights, name = self.weights(positives, verdict, terms), type(self).__name__
         checked = {}
         for term in terms.values():

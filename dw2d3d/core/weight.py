@@ -45,7 +45,7 @@ def detected_weight(
 
     Args:
         probs: (N, C) class probabilities: sigmoids, or a softmax with its background column.
-        labels: (N,) true classes, as columns of `probs`.
+        labels: (N,) ground-truth classes, as columns of `probs`.
         ious: (N,) IoU of each decoded box with its target.
         iou_threshold: in [0, 1); one number, or one per class, indexed by label.
         normalize: rescale the weights to mean α.

@@ -12,13 +12,13 @@ Scalars = dict[str, Tensor]  # losses or statistics, by name
 
 
 def rows_at(predictions: Tensor, index: Tensor) -> Tensor:
-    """(B, A, C) predictions, (N,) places among all B · A → (N, C), in float32."""
+    """Gather (N, C) float32 rows of (B, A, C) predictions, by (N,) indices among all B · A."""
     return predictions.flatten(0, 1).index_select(0, index).float()
 
 
 @dataclass(frozen=True)
 class FocalLoss:
-    alpha: float = 0.25  # the share of the true class; negative for no balancing
+    alpha: float = 0.25  # the weight of the ground-truth class; negative for no balancing
     gamma: float = 2.0
 
     def of_positives(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -37,5 +37,5 @@ class FocalLoss:
         return 1 - self.alpha if self.alpha >= 0 else 1.0
 
     def _of_wrong(self, logits: Tensor) -> Tensor:
-        """−p^γ · ln(1 − p), for logits of a wrong answer."""
+        """Return −p^γ · ln(1 − p), the focal loss of logits whose target is 0."""
         return logits.sigmoid() ** self.gamma * F.softplus(logits)

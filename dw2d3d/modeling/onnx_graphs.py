@@ -37,7 +37,7 @@ class PillarsGraph(nn.Module):
         self.dtype = "float64" if self.is_on_map else "float32"
 
     def forward(self, points: Tensor) -> tuple[Tensor, ...]:
-        """(P, 4) points as their file has them."""
+        """Detect objects in (P, 4) points, given as their file has them."""
         # Rows that are out of every range, so that no tensor is empty.
         points = F.pad(points, (0, 0, 0, 2), value=torch.nan)
         finite = (points.abs() < torch.inf).all(1)
@@ -55,7 +55,7 @@ class PillarsGraph(nn.Module):
         return cat([boxes[:, :3] + origin, boxes[:, 3:]], 1), scores, labels, predictions
 
     def _origin(self, xyz: Tensor, finite: Tensor) -> Tensor:
-        """(3,) as `origin_of` gives it for the scans that the model was trained on."""
+        """Compute the (3,) origin in the graph, as `origin_of` does for the training scans."""
         origin = xyz.new_tensor(self.lidar.ORIGIN)
         if not self.lidar.ALIGN_SCANS:
             return origin
@@ -65,7 +65,7 @@ class PillarsGraph(nn.Module):
         return origin + (ordered.gather(0, ranks[None])[0] - usual) * (finite.sum() > 0)
 
     def _scaled(self, intensities: Tensor, finite: Tensor) -> Tensor:
-        """(P, 1) as `IntensityScale` gives them."""
+        """Scale the (P, 1) intensities in the graph, as `IntensityScale` does."""
         factor = intensities.new_tensor(1 / self.scale.top if self.scale.top else 0)
         if self.scale.adapts:
             own = intensities[:, 0]
@@ -83,7 +83,7 @@ class PillarsGraph(nn.Module):
         }
 
     def samples(self, random: np.random.Generator) -> list[np.ndarray]:
-        """One to trace, then unlike ones to check: spread out, crowding some pillars, and empty."""
+        """Make a scan to trace with, then three to check with: spread out, crowded and empty."""
         low, high = np.reshape(self.cfg.MODEL.POINT_RANGE, (2, 3))
         spread = random.uniform([*(low - 1), 0], [*(high + 1), self.scale.top], (60_000, 4))
         middle = spread.mean(0)
@@ -108,7 +108,7 @@ class FcosGraph(nn.Module):
         self.channels = ["RGB".index(colour) for colour in cfg.INPUT.FORMAT]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        """(H, W, 3) RGB in uint8, already resized."""
+        """Detect objects in an (H, W, 3) uint8 RGB image that is already resized."""
         model, (height, width, _) = self.model, image.shape
         pixels = image.float().permute(2, 0, 1)[self.channels]
         pixels = (pixels - model.pixel_mean) / model.pixel_std
@@ -150,7 +150,7 @@ class FcosGraph(nn.Module):
         }
 
     def samples(self, random: np.random.Generator) -> list[np.ndarray]:
-        """One to trace, then unlike ones to check: wide, tall, and blank."""
+        """Make an image to trace with, then three to check with: wide, tall and blank."""
         sizes = [(300, 420, 3), (128, 352, 3), (201, 77, 3)]
         noise = [random.integers(256, size=size, dtype=np.uint8) for size in sizes]
         return [*noise, np.zeros((31, 45, 3), np.uint8)]
@@ -169,7 +169,7 @@ def _rotated_nms(boxes: Tensor, scores: Tensor, threshold: float, count: int) ->
     Returns:
         The rows, labels and scores of the best `count` that are kept, best first.
     """
-    # The first two always take part, each as its own pair at least, so that no tensor is empty.
+    # Rows 0 and 1 always take part, and each pairs with itself, so that no tensor is empty.
     rows = ((scores.amax(1) >= 0) | (torch.arange(len(boxes)) < 2)).nonzero()[:, 0]
     torch._check(rows.shape[0] > 1)
     x, y, _, length, width = boxes[rows][:, :5].unbind(1)

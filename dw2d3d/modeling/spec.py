@@ -41,16 +41,16 @@ class Derivation:
         return False
 
     def derive(self, cfg: CfgNode, training: Datasets) -> None:
-        """Fit what the user left open to the data. The classes are settled."""
+        """Fit the settings that the user has not set to the data. The classes are known by now."""
 
     def adopt(self, cfg: CfgNode, saved: Mapping[str, Any]) -> None:
-        """Give what the user left open the values that were derived for a checkpoint."""
+        """Take the values that were derived for a checkpoint, unless the user has set them."""
 
     def check(self, cfg: CfgNode, datasets: Datasets) -> None:
         """Refuse data in which the detector could find nothing."""
 
     def notes_on(self, cfg: CfgNode, frame: Frame) -> dict[str, str]:
-        """Refuse one frame to predict on likewise, or return warnings about it, by kind."""
+        """Check a frame to predict on: refuse it, or return warnings about it, by kind."""
         return {}
 
     def settings(self, cfg: CfgNode) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From MODEL.DW to a `Weighting`."""
+"""Building a `Weighting` from MODEL.DW, and checking that a model applies the one asked for."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def weightings_of(module: nn.Module) -> list[Weighting]:
 
 
 def is_asked_for(weighting: Weighting, cfg: CfgNode) -> bool:
-    """Whether `build_weighting` would make its equal, but for a head's least threshold."""
+    """Tell whether the weighting matches MODEL.DW. A head may have raised its IoU threshold."""
     asked = build_weighting(cfg)
     same_thresholds = weighting.thresholds.tolist() == asked.thresholds.tolist()
     return _settings(weighting) == _settings(asked) and (

@@ -77,7 +77,7 @@ def _paired(a: Tensor, b: Tensor, iou: Callable[[Columns, Columns], Tensor]) -> 
 
 
 def _sanitize(boxes: Tensor) -> tuple[Columns, Tensor]:
-    """The boxes with stand-ins for improper ones, to keep gradients finite; and the proper ones."""
+    """Replace improper boxes, to keep gradients finite. Also returns the mask of proper ones."""
     boxes = _as_float(boxes)
     proper = is_proper(boxes)
     return Columns(*torch.where(proper[..., None], boxes, 1.0).unbind(-1)), proper

@@ -72,7 +72,7 @@ def _shared_area(a: Columns, b: Columns) -> Tensor:
 def sum_over_edges(
     cx: Tensor, cy: Tensor, xs: tuple[Tensor, ...], ys: tuple[Tensor, ...], p: Tensor, q: Tensor
 ) -> Tensor:
-    """Of `edge_integral`, round the corners that lie at (xs, ys) from the centre (cx, cy)."""
+    """Sum `edge_integral` round the corners that lie at (xs, ys) from the centre (cx, cy)."""
     # The corners lead the shape, (4, ...), so that eager kernels vectorise over the boxes.
     x, y = cx + torch.stack(xs), cy + torch.stack(ys)
     return edge_integral(x, y, x.roll(-1, 0), y.roll(-1, 0), p, q).sum(0)

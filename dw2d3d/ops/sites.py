@@ -69,7 +69,7 @@ class Sites:
 
     @property
     def neighbours(self) -> Neighbours:
-        """For every submanifold 3×3×3 convolution on these sites."""
+        """The links of a submanifold 3×3×3 convolution, which all layers on these sites share."""
         if self._neighbours is None:  # torch.compile cannot trace a cached_property
             inputs = self._search_neighbours()
             self._neighbours = Neighbours(inputs, inputs.flip(1), self.valid, self.valid)

@@ -158,8 +158,8 @@ def test_a_lazy_config_trains_with_and_without_objects(name, tmp_path):
 def test_the_script_trains(name, objects, tmp_path, monkeypatch):
     Image.new("RGB", (128, 128), "teal").save(tmp_path / "image.png")
     box = {"bbox": [20, 30, 90, 100], "bbox_mode": 0, "category_id": 1}
-    record = {"file_name": str(tmp_path / "image.png"), "annotations": [box] * objects}
-    monkeypatch.setitem(DatasetCatalog.data, "mine", lambda: [record])
+    entry = {"file_name": str(tmp_path / "image.png"), "annotations": [box] * objects}
+    monkeypatch.setitem(DatasetCatalog.data, "mine", lambda: [entry])
     options = """
         MODEL.DW.ENABLED True MODEL.DW.BETA 2.0 DATASETS.TRAIN ('mine',) DATASETS.TEST ()
         INPUT.MIN_SIZE_TRAIN (128,) DATALOADER.FILTER_EMPTY_ANNOTATIONS False

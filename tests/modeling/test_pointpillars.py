@@ -75,11 +75,11 @@ def test_the_training_step_is_one_graph_of_fixed_shapes(streets):
     batches = pipeline.training_batches(pipeline.load(f"kitti:{streets}:train").frames)
     graphs = []
 
-    def record(graph, _):
+    def capture(graph, _):
         graphs.append(graph)
         return graph
 
-    @torch.compile(backend=record, fullgraph=True, dynamic=False)
+    @torch.compile(backend=capture, fullgraph=True, dynamic=False)
     def traced(draws):
         return trace(lambda: spec.losses(model, draws), capacities=[1024])[0]
 

@@ -22,7 +22,7 @@ from dw2d3d.ops import paired_iou_3d, points_in_boxes, wrap_angle
 MEANS = torch.tensor([[2.0, 1.5, 1.0], [0.8, 0.9, 1.2], [1.0, 1.0, 1.0]])
 
 
-def random_rooms():
+def random_scenes():
     """Three crowded frames, of which the second is empty. Padding lies among the real boxes."""
     torch.manual_seed(0)
     labels = torch.randint(-1, 3, (3, 9))
@@ -33,7 +33,7 @@ def random_rooms():
 
 
 def test_the_vote_loss_equals_a_loop():
-    boxes, labels = random_rooms()
+    boxes, labels = random_scenes()
     boxes[..., 3:6] *= 1.5
     seeds = torch.rand(3, 60, 3) * 3 - 1
     votes, errors, most = seeds + 0.3 * torch.randn(3, 60, 3), [], 0
@@ -86,7 +86,7 @@ def slow_losses(proposals, boxes, labels, dw):
 
 @pytest.mark.parametrize("dw", [False, True])
 def test_the_proposal_losses_and_their_gradients_equal_a_loop(dw):
-    boxes, labels = random_rooms()
+    boxes, labels = random_scenes()
     scale = torch.tensor([1, 3, 0.1, 1, 0.5, 1, 0.1]).repeat_interleave(
         torch.tensor(output_widths(3))
     )
@@ -113,7 +113,7 @@ def perfect(boxes, labels, objectness):
 
 
 def test_decoding_undoes_the_coding():
-    boxes, labels = (x[0] for x in random_rooms())
+    boxes, labels = (x[0] for x in random_scenes())
     decoded = decode(perfect(boxes, labels, [0.9] * 9), MEANS)[0]
     torch.testing.assert_close(decoded[:, :6], boxes[:, :6])
     assert wrap_angle(decoded[:, 6] - boxes[:, 6]).abs().max() < 1e-5

@@ -24,7 +24,7 @@ def test_wrap_angle_gives_an_equivalent_angle_in_range(start, period, dtype):
     torch.testing.assert_close(turns, turns.round())
 
 
-def test_wrap_angle_defaults_to_half_a_turn_each_way():
+def test_wrap_angle_defaults_to_plus_or_minus_pi():
     wrapped = wrap_angle(torch.tensor([0.5, 4.0, -4.0, math.nan]))
     expected = [0.5, 4 - 2 * math.pi, 2 * math.pi - 4, math.nan]
     assert wrapped.tolist() == pytest.approx(expected, nan_ok=True)

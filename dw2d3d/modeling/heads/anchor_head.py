@@ -117,7 +117,7 @@ class AnchorHead(nn.Module):
     def decode_best(self, predictions: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """(..., anchors, C + 9) → the (..., N, 7) boxes and (..., N, C) logits of the best `count`.
 
-        Some of the boxes may be improper.
+        A box may be non-finite or have no volume, which `is_proper` tells.
         """
         best = decisive(predictions[..., : self.widths[0]].amax(-1))
         index = best.topk(min(count, best.shape[-1])).indices
@@ -128,6 +128,6 @@ class AnchorHead(nn.Module):
         return torch.cat([boxes[..., :6], yaw[..., None]], -1), logits
 
     def survivors(self, found: Detections) -> Tensor:
-        """(K,) indices, best first, of those that pass the score threshold and NMS by class."""
+        """Apply NMS by class and the score threshold. Returns (K,) indices, best first."""
         keep = rotated_nms(found.boxes, found.scores, self.nms_threshold, found.labels)
         return keep[found.scores[keep] > self.score_threshold][: self.max_detections]

@@ -93,7 +93,7 @@ def decode(residuals: Tensor, anchors: Tensor) -> Tensor:
 
 
 def direction_of(yaw: Tensor) -> Tensor:
-    """0 for a box that faces forward, 1 for one that faces back. The box loss cannot tell."""
+    """Return 0 if a box faces forward and 1 if back, which the box loss cannot tell apart."""
     return (wrap_angle(yaw - _DIRECTION_OFFSET, 0.0) >= math.pi).long()
 
 

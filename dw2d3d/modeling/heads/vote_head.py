@@ -92,7 +92,7 @@ class VoteHead(nn.Module):
         return {"loss_vote": vote_loss(seeds, votes, boxes, labels), **losses}, statistics
 
     def detect(self, proposals: Proposals, points: Tensor) -> list[Detections]:
-        """Each frame's boxes that hold some of its (B, P, 3) points, once for every class."""
+        """Report the boxes that hold enough of the (B, P, 3) points, each once for every class."""
         boxes, objectness = decode(proposals, self.mean_sizes), proposals.objectness.softmax(2)
         frames = (boxes, objectness[..., 1], proposals.classes.softmax(2), points)
         return list(map(self._survivors, *frames))

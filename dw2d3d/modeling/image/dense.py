@@ -34,7 +34,7 @@ class Matches(NamedTuple):
 
     @classmethod
     def of(cls, owners: Tensor, levels: list[Tensor], truth: GroundTruth2D) -> Matches:
-        """From the (B, A) owners of each level's anchors."""
+        """Gather the positives, given each level's anchors and the (B, A) result of `assign`."""
         positives, count = select(owners >= 0, headroom=4), owners.shape[1]
         places, valid = positives.index, positives.mask()
         objects = places // count * truth.labels.shape[1] + owners.flatten()[places].clamp(min=0)
@@ -94,7 +94,7 @@ class WeightedDenseDetector(DenseDetector):
         return losses
 
     def match(self, features: list[Tensor], truth: GroundTruth2D) -> Matches:
-        """The positives, by a route that can be compiled. The model must be stock."""
+        """Match anchors to the ground truth in a way that compiles. The model must be stock."""
         levels = grid_anchors(self.anchor_generator, features)
         return Matches.of(self.assign(levels, truth), levels, truth)
 
@@ -142,5 +142,5 @@ class WeightedDenseDetector(DenseDetector):
 
 
 def head_norm(name: str) -> str | Callable[[int], nn.Module]:
-    """A norm as the heads take it. Detectron2 0.6 tries it on one channel, where "GN" fails."""
+    """Return the head's `norm` argument. Detectron2 0.6 tries "GN" on one channel, and fails."""
     return (lambda width: nn.GroupNorm(math.gcd(32, width), width)) if name == "GN" else name

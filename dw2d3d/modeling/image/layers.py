@@ -24,7 +24,7 @@ def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | N
 
 
 class StridedConv2d(nn.Conv2d):
-    """PyTorch's own, but right on a map one pixel wide, as P6 of a narrow image is."""
+    """A convolution whose bf16 gradient is right even on a map that is one pixel wide."""
 
     def forward(self, images: Tensor) -> Tensor:
         return _convolve(self, images, self.weight, self.bias)
@@ -44,7 +44,7 @@ class FoldingConv2d(Conv2d):
 
 
 class ChannelsLastGroupNorm(nn.GroupNorm):
-    """PyTorch's own is slow on channels-last input, in two ways."""
+    """Group norm that avoids PyTorch's two slow paths for channels-last input."""
 
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim != 4:
@@ -82,6 +82,7 @@ _REPLACEMENTS = {
 
 
 def use_quick_layers(model: nn.Module) -> None:
+    """Replace the model's stock layers by those above, in place."""
     for module in model.modules():
         if type(module) in _REPLACEMENTS:
             module.__class__ = _REPLACEMENTS[type(module)]

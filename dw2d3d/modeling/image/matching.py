@@ -75,7 +75,7 @@ def _best_boxes(quality: Quality, candidates: Tensor, boxes: Tensor, labels: Ten
 
 
 def match_by_iou(matcher: Matcher, candidates: Tensor, truth: GroundTruth2D) -> Tensor:
-    """The (B, A) owners that the matcher gives (B or 1, A, 4) candidates."""
+    """Match (B or 1, A, 4) candidates as `matcher` would, and return their (B, A) owners."""
     best = best_boxes(paired_iou_2d, candidates, truth)
     kind = torch.full_like(best.box, matcher.labels[0])
     for label, least in zip(matcher.labels[1:], matcher.thresholds[1:]):

@@ -1,4 +1,4 @@
-"""What every 2D head needs to know of its positives' boxes.
+"""The box losses and IoUs of a 2D head's positive samples.
 
 Detectron2's own versions of these losses check and index by values, which makes the host wait.
 """
@@ -49,10 +49,10 @@ def _encode(transform: Box2BoxTransform, sources: Tensor, targets: Tensor) -> Te
 
 
 def _iou_loss(boxes: Tensor, targets: Tensor, kind: str) -> Tensor:
-    """GIoU's (Rezatofighi et al., CVPR 2019), or DIoU's or CIoU's (Zheng et al., AAAI 2020)."""
-    (width, height), (true_width, true_height) = _sides(boxes).T, _sides(targets).T
+    """The GIoU (Rezatofighi et al., CVPR 2019), DIoU or CIoU (Zheng et al., AAAI 2020) loss."""
+    (width, height), (gt_width, gt_height) = _sides(boxes).T, _sides(targets).T
     shared = shared_area_2d(boxes, targets)
-    union = width * height + true_width * true_height - shared
+    union = width * height + gt_width * gt_height - shared
     miss = 1 - shared / (union + _TINY)
     hull = boxes[:, 2:].maximum(targets[:, 2:]) - boxes[:, :2].minimum(targets[:, :2])
     if kind == "giou":
@@ -61,7 +61,7 @@ def _iou_loss(boxes: Tensor, targets: Tensor, kind: str) -> Tensor:
     offset = (_centres(boxes) - _centres(targets)).square().sum(1) / (hull.square().sum(1) + _TINY)
     if kind == "diou":
         return miss + offset
-    skew = (2 / math.pi * ((true_width / true_height).atan() - (width / height).atan())).square()
+    skew = (2 / math.pi * ((gt_width / gt_height).atan() - (width / height).atan())).square()
     return miss + offset + (skew / (miss + skew + _TINY)).detach() * skew
 
 

@@ -27,7 +27,7 @@ from dw2d3d.modeling.onnx_graphs import FcosGraph
 from dw2d3d.modeling.spec import Derivation, DetectorSpec, Logged, register_detector
 from dw2d3d.structures import ImageBatch
 
-# These have the stock parts' parameters, and with DW off their losses.
+# Each replacement has the stock part's parameters, and with DW off gives the same losses.
 WITH_DW = {"RetinaNet": "DWRetinaNet", "FCOS": "DWFCOS"}
 ROI_HEADS_WITH_DW = {f"{x}ROIHeads": f"DW{x}ROIHeads" for x in ("Standard", "Cascade", "Res5")}
 
@@ -39,7 +39,7 @@ class ImageDerivation(Derivation):
 
     def __init__(self, matcher: str = "") -> None:
         self.matcher = matcher
-        self.per_object = {  # FCOS's candidates follow the first by themselves
+        self.per_object = {  # FCOS has no key here: its candidates follow the first key
             "TEST.DETECTIONS_PER_IMAGE": 2,
             "MODEL.RETINANET.TOPK_CANDIDATES_TEST": 20,
             "MODEL.RPN.PRE_NMS_TOPK_TEST": 20,

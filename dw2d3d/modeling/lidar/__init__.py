@@ -1,1 +1,1 @@
-"""The config of the bird's-eye detectors: their keys, and how those follow from scans."""
+"""The config keys of the bird's-eye detectors, and how they are derived from scans."""

@@ -35,6 +35,29 @@ class Grid(NamedTuple):
         return np.array(size if isinstance(size, Sequence) else [size] * 2)
 
 
+def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
+    """Set the origin from a sample of scans. Scans in their sensor's coordinates need none."""
+    if not (scans := [scan for scan in scans if len(scan)]):
+        return
+    centres = np.array([scan_centre(scan) for scan in scans])
+    usual = np.median(centres, 0)
+    distances = (np.linalg.norm(scan[:, :3] - c, axis=1) for scan, c in zip(scans, centres))
+    reach = np.median([np.quantile(each, 0.95) for each in distances])
+    spread = np.linalg.norm(centres - usual, axis=1).max()
+    if max(np.hypot(*usual[:2]), spread) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
+        aligns, bounds = True, np.array(choices.cfg.MODEL.POINT_RANGE)
+        if not choices.is_open("MODEL.POINT_RANGE") and len(bounds) == 6:
+            # The user's range is a place on the map, or else says only how much of a scan to take.
+            sides = bounds[3:] - bounds[:3]
+            place = bounds + sides[2] * np.array([0, 0, -1, 0, 0, 1])
+            aligns = not in_range(centres, place).all()
+            if not in_range(usual[None], place)[0]:
+                usual = bounds[:3] + sides * _GROUND_IN_RANGE
+        choices.settle("INPUT.LIDAR.ORIGIN", usual.round(2).tolist())
+        choices.settle("INPUT.LIDAR.ALIGN_SCANS", aligns)
+    choices.settle("INPUT.LIDAR.SCAN_CENTRE", usual.round(2).tolist())
+
+
 def derive_grid(
     choices: Choices,
     grid: Grid,
@@ -133,26 +156,3 @@ def _occupied_cells(scan: np.ndarray, point_range: Sequence[float], cell: np.nda
     points = (scan[in_range(scan, point_range), :3] - point_range[:3])[:, : len(cell)]
     places = (points // cell).astype(np.int64)
     return len(np.unique(places @ (1 << 20) ** np.arange(len(cell))))
-
-
-def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
-    """Set the origin from a sample of scans. Scans in their sensor's coordinates need none."""
-    if not (scans := [scan for scan in scans if len(scan)]):
-        return
-    centres = np.array([scan_centre(scan) for scan in scans])
-    usual = np.median(centres, 0)
-    distances = (np.linalg.norm(scan[:, :3] - c, axis=1) for scan, c in zip(scans, centres))
-    reach = np.median([np.quantile(each, 0.95) for each in distances])
-    spread = np.linalg.norm(centres - usual, axis=1).max()
-    if max(np.hypot(*usual[:2]), spread) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
-        aligns, bounds = True, np.array(choices.cfg.MODEL.POINT_RANGE)
-        if not choices.is_open("MODEL.POINT_RANGE") and len(bounds) == 6:
-            # The user's range is a place on the map, or else says only how much of a scan to take.
-            sides = bounds[3:] - bounds[:3]
-            place = bounds + sides[2] * np.array([0, 0, -1, 0, 0, 1])
-            aligns = not in_range(centres, place).all()
-            if not in_range(usual[None], place)[0]:
-                usual = bounds[:3] + sides * _GROUND_IN_RANGE
-        choices.settle("INPUT.LIDAR.ORIGIN", usual.round(2).tolist())
-        choices.settle("INPUT.LIDAR.ALIGN_SCANS", aligns)
-    choices.settle("INPUT.LIDAR.SCAN_CENTRE", usual.round(2).tolist())

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 _SAMPLED_SCANS, _LARGEST_SCANS, _SAMPLED_FRAMES = 32, 4, 200
 _KITTI_RANGE = (0, -40, -3, 70.4, 40, 1)
-_KITTI_OVERFLOW = 2  # its fullest scans exceed the recipes' voxel caps, as in the references
+_KITTI_OVERFLOW = 2  # KITTI's fullest scans exceed the recipes' voxel caps, as in the references
 _UNSEEN_CROWD = 250  # how many objects to allow for in the scans that a model is given later
 _GROWN = (1, 1, 1, 1.2, 1.2, 1, 1)  # scales a box, since a detection strays beyond its object
 _LOOSEST_NMS = 0.5
