@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--pytorch3d-python", type=existing, metavar="PATH", help="a Python with PyTorch3D")
     data = os.environ.get("DW2D3D_TEST_DATA") or None
     add("--data", type=existing, default=data, metavar="DIR", help="default: $DW2D3D_TEST_DATA")
-    add("--detectors", nargs="+", metavar="NAME", help="for that suite (default: all ten)")
+    add("--detectors", nargs="+", metavar="NAME", help="for that suite (default: all)")
     add("--threads", type=int, default=1, metavar="N", help="for us and the peers (default: 1)")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

@@ -1,4 +1,4 @@
-"""The ten slim detectors through train_net.py on a CPU, on real frames, with DW on."""
+"""The slim detectors through train_net.py on a CPU, on real frames, with DW on."""
 
 from __future__ import annotations
 

@@ -24,6 +24,7 @@ DATA = {
 DETECTORS = {  # and the data of each
     **dict.fromkeys(["fcos", "retinanet", "faster_rcnn"], "coco"),
     **dict.fromkeys(["pointpillars", "second", "parta2", "mvxnet", "imvoxelnet"], "kitti"),
+    **dict.fromkeys(["centerpoint", "centerpoint_voxels"], "kitti"),
     **dict.fromkeys(["votenet", "imvotenet"], "sunrgbd"),
 }
 # CPU time leaves other work on the machine out, but would add up threads, and their idle spinning.

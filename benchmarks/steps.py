@@ -29,7 +29,7 @@ from dw2d3d.modeling.image.fcos import DWFCOS
 DETECTORS = {"fcos": "FCOS", "retinanet": "RetinaNet", "faster_rcnn": "Faster R-CNN"}
 # The recipe, its batch, and the seconds to spend on each side: enough for a second, warm step.
 SIZES = {"R50 at 800 px": ("_dw", 1, 20.0), "R18 at 384 px": ("_dw_small", 4, 3.0)}
-_OF_DW = {("seam.py", "forward"), ("iou_2d.py", "paired_iou_2d"), ("iou.py", "paired_iou_3d")}
+_OF_DW = {("seam.py", "forward"), ("iou.py", "paired_iou_2d"), ("iou.py", "paired_iou_3d")}
 
 
 class Stepper:

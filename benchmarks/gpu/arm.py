@@ -78,7 +78,8 @@ def _set_up(arm: Arm, folder: str) -> Trainer:
     keys = ["OUTPUT_DIR", folder, "DATASETS.TEST", "", "MODEL.DW.ENABLED", str(arm.dw)]
     keys += ["SOLVER.BASE_LR", "1e-7", "SOLVER.MAX_ITER", "100000", "SOLVER.COMPILE", "True"]
     keys += ["SOLVER.CHECKPOINT_PERIOD", "100000", "MODEL.DEVICE", "cpu" if arm.dry_run else "cuda"]
-    keys += ["MODEL.ANCHOR_HEAD.SCORE_THRESH_TEST", "0"]  # which gives NMS its full load
+    for head in ("ANCHOR_HEAD", "CENTER_HEAD"):  # this gives NMS its full load
+        keys += [f"MODEL.{head}.SCORE_THRESH_TEST", "0"]
     keys += ["DATASETS.TRAIN", arm.data] if arm.data else []
     if arm.dry_run:
         keys += ["SOLVER.IMS_PER_BATCH", "2", "SOLVER.AMP.ENABLED", "False", *_DRY_SIZES]

@@ -28,7 +28,7 @@ TARGETS = {
     "second": 290,
     "votenet": 600,
 }
-_SCANS_ONLY = ("pointpillars", "second", "parta2")
+_SCANS_ONLY = ("pointpillars", "second", "parta2", "centerpoint", "centerpoint_voxels")
 _AT_ONCE = 3  # arms on the GPU before the timing, since more might not fit its memory
 _COLUMNS = {
     "compiled": ("Frames/s", ",.0f"),

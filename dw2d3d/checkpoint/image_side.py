@@ -47,7 +47,7 @@ def settings_of_weights(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, A
 def load_starting_weights(
     model: nn.Module, cfg: CfgNode, checkpoint: dict[str, Any], source: str
 ) -> None:
-    """Of a Faster R-CNN, a camera detector takes its image parts. Otherwise, whatever fits."""
+    """Load whatever fits. Of a Faster R-CNN, a camera detector takes only its image parts."""
     origin = saved_config(checkpoint).get("MODEL.META_ARCHITECTURE")
     names = spec_of(cfg).image_parts
     from_rcnn = bool(names) and origin == "GeneralizedRCNN"

@@ -45,7 +45,7 @@ def check_same_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
 
 
 def warn_of_another_model(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
-    """Fine-tuning may change anything, since training makes the weights follow."""
+    """Only warn when fine-tuning, since training makes the weights follow any change."""
     for key, change in changed_keys(cfg, saved).items():
         if _DEFINES_THE_MODEL.match(key):
             logger.warning("%s was trained with another model: %s %s", source, key, change)
@@ -62,7 +62,7 @@ def check_same_run(cfg: CfgNode, saved: dict[str, Any], source: str) -> None:
 
 
 def changed_keys(cfg: CfgNode, saved: dict[str, Any]) -> dict[str, str]:
-    """How each differs from the saved config. A key newer than that counts from its default."""
+    """Describe each change from the saved config, where a key that it lacks had its default."""
     if not saved:
         return {}
     defaults, now = (flatten(yaml.safe_load(each.dump())) for each in (default_config(), cfg))

@@ -25,15 +25,9 @@ _ARRAY_PARTS = {
     ("numpy", "dtype"),
     ("_codecs", "encode"),
     ("collections", "OrderedDict"),
-    *(
-        (f"numpy.{core}.{module}", name)
-        for core in ("core", "_core")
-        for module, name in [
-            ("multiarray", "_reconstruct"),
-            ("multiarray", "scalar"),
-            ("numeric", "_frombuffer"),
-        ]
-    ),
+    ("numpy.core.multiarray", "_reconstruct"),
+    ("numpy.core.multiarray", "scalar"),
+    ("numpy.core.numeric", "_frombuffer"),
 }
 _RESNET_NAMES = [
     (r"^(conv1|bn1)\.", r"stem.\1."),
@@ -110,13 +104,14 @@ def _load(path: Path, source: str) -> Any:
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ARRAY_PARTS:
+        as_in_numpy_1 = module.replace("numpy._core.", "numpy.core.")
+        if (as_in_numpy_1, name) not in _ARRAY_PARTS:
             raise pickle.UnpicklingError(f"{module}.{name} is not part of a NumPy array")
         return super().find_class(module, name)
 
 
 def _zoo_pickle(path: Path) -> dict[str, Any]:
-    """Detectron2's own files name an author. The others are Caffe2's, whose names it translates."""
+    """Read a .pkl file. One that names no author is Caffe2's, whose names Detectron2 maps."""
     with path.open("rb") as file:
         loaded = _ArrayUnpickler(file, encoding="latin1").load()
     if "__author__" in loaded:
@@ -146,7 +141,7 @@ def _torchvision_resnet(weights: Any) -> dict[str, Any]:
 
 
 def _check_torchvision_input(source: str, cfg: CfgNode) -> None:
-    """Either mistake would load without complaint, and give wrong features."""
+    """Refuse settings with which torchvision's ResNet would load, but give wrong features."""
     if cfg.INPUT.FORMAT != "RGB" or min(cfg.MODEL.PIXEL_STD) == 1:
         raise UserError(
             f"{source} is an ImageNet backbone, and needs INPUT.FORMAT RGB, MODEL.PIXEL_MEAN "

@@ -10,11 +10,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 
 from dw2d3d.errors import UserError
 
 COMMANDS = ["train", "predict", "export", "compare", "evaluate"]
 COMMANDS += ["check-data", "synth", "demo", "import-checkpoint"]
+_WITHOUT_DETECTRON2 = ("evaluate", "synth")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -32,6 +34,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         if "overrides" not in args or any(word.startswith("--") for word in rest):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         args.overrides += rest
+    if args.command not in _WITHOUT_DETECTRON2 and find_spec("detectron2") is None:
+        sys.exit(
+            "error: training needs Detectron2, which is not on PyPI. Install it with\n"
+            "  conda install -c conda-forge detectron2\n"
+            "or build it from https://github.com/facebookresearch/detectron2"
+        )
     try:
         args.run(args)
     except (UserError, OSError) as error:

@@ -7,7 +7,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from dw2d3d.cli.train import add_import_argument, require_detectron2
+from dw2d3d.cli.train import add_import_argument
 from dw2d3d.errors import UserError
 
 
@@ -23,7 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require_detectron2()
     from dw2d3d.config import import_modules, load_config
     from dw2d3d.engine.logs import console_log
     from dw2d3d.tools.check_data.check import check_data, default_recipe

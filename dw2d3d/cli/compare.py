@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dw2d3d.cli.train import add_import_argument, require_detectron2
+from dw2d3d.cli.train import add_import_argument
 from dw2d3d.errors import MissingData, UserError
 
 if TYPE_CHECKING:
@@ -28,9 +28,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="DIR", help="for the runs and the report")
     add("--demo", action="store_true", help="generated data, small models and short schedules")
     mode = parser.add_mutually_exclusive_group().add_argument
-    mode(
-        "--smoke", action="store_true", help="two steps on a few generated frames, to find mistakes"
-    )
+    mode("--smoke", action="store_true", help="two steps on generated frames, to find mistakes")
     mode("--report-only", action="store_true", help="report on the runs that have ended")
     mode("--overwrite", action="store_true", help="train all runs again")
     add("--jobs", type=_count, metavar="N", help="runs at a time (default: one, or one a GPU)")
@@ -47,7 +45,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require_detectron2()
     from dw2d3d.study.compare import report_study, run_study, smoke_test
     from dw2d3d.study.report.wording import summary
 

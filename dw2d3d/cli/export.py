@@ -8,7 +8,6 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
-from dw2d3d.cli.train import require_detectron2
 from dw2d3d.errors import UserError
 
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
@@ -23,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require_detectron2()
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
         raise UserError(f"exporting needs more packages: pip install {' '.join(missing)}")
     from dw2d3d.inference.exporting import export_onnx

@@ -7,8 +7,6 @@ import shlex
 import sys
 from pathlib import Path
 
-from dw2d3d.cli.train import require_detectron2
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -20,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require_detectron2()
-    from dw2d3d.checkpoint.mmdet3d import import_checkpoint
+    from dw2d3d.checkpoint.mmdet3d.convert import import_checkpoint
 
     classes = [name.strip() for name in args.classes.split(",")] if args.classes else []
     cfg, config_file, notes = import_checkpoint(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 
-from dw2d3d.cli.train import add_import_argument, require_detectron2
+from dw2d3d.cli.train import add_import_argument
 from dw2d3d.errors import UserError
 
 _FORMATS = ("json", "kitti", "png", "html")
@@ -42,7 +42,6 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("name an image, a scan, a folder or a data set as INPUT")
     overrides = _as_pairs([*words, *more, *last])
 
-    require_detectron2()
     with _collector_paused():
         from dw2d3d.config import import_modules
         from dw2d3d.engine.memory import keep_freed_memory
@@ -71,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Searching PyTorch's modules for garbage, as they load and at exit, takes over a second."""
+    """Keep the garbage collector off the modules imported within, which saves over a second."""
     gc.disable()
     try:
         yield
@@ -87,6 +86,6 @@ def _as_pairs(words: list[str]) -> dict[str, str]:
 
 
 def _split_at_key(words: list[str]) -> tuple[list[str], list[str]]:
-    """argparse cannot tell where a list ends and the KEY VALUE pairs begin."""
+    """Split a list from the KEY VALUE pairs that follow it, which argparse cannot do."""
     own = list(takewhile(lambda word: not _KEY.fullmatch(word) or Path(word).exists(), words))
     return own, words[len(own) :]

@@ -9,21 +9,17 @@ from pathlib import Path
 from dw2d3d.errors import UserError
 
 _LAYOUTS = {"streets": "kitti", "rooms": "sunrgbd"}
-_OPTIONS = [
-    ("--train", int, "N", 800, "training frames (default: 800)"),
-    ("--val", int, "N", 200, "validation frames (default: 200)"),
-    ("--seed", int, "S", 0, "the same seed gives the same frames (default: 0)"),
-    ("--reach", float, "M", None, "the distance of a street's farthest objects (default: 60 m)"),
-    ("--image-width", int, "W", None, "in pixels (default: 1242 for streets, 730 for rooms)"),
-]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
     add("--scene", choices=_LAYOUTS, default="streets", help="what to generate (default: streets)")
-    for flag, kind, metavar, default, meaning in _OPTIONS:
-        add(flag, type=kind, default=default, metavar=metavar, help=meaning)
+    add("--train", type=int, default=800, metavar="N", help="training frames (default: 800)")
+    add("--val", type=int, default=200, metavar="N", help="validation frames (default: 200)")
+    add("--seed", type=int, default=0, metavar="S", help="each gives its own frames (default: 0)")
+    add("--reach", type=float, metavar="M", help="metres to the farthest objects (default: 60)")
+    add("--image-width", type=int, metavar="W", help="default: 1242 for streets, 730 for rooms")
 
 
 def run(args: Namespace) -> None:
@@ -32,10 +28,9 @@ def run(args: Namespace) -> None:
     from dw2d3d.data.synth import write_rooms, write_streets
 
     write = write_rooms if args.scene == "rooms" else write_streets
-    options = {
-        name: getattr(args, name) for name in ("train", "val", "seed", "reach", "image_width")
-    }
-    write(args.output, **{name: value for name, value in options.items() if value is not None})
+    sizes = {"reach": args.reach, "image_width": args.image_width}
+    given = {name: value for name, value in sizes.items() if value is not None}
+    write(args.output, train=args.train, val=args.val, seed=args.seed, **given)
     prefix = f"{_LAYOUTS[args.scene]}:{args.output}"
     train, val = (shlex.quote(f"{prefix}:{split}") for split in ("train", "val"))
     print(f"Wrote {args.train} training and {args.val} validation frames to {args.output}.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +39,6 @@ def add_import_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require_detectron2()
     import torch
 
     from dw2d3d.config import import_modules, load_config
@@ -62,15 +60,6 @@ def run(args: argparse.Namespace) -> None:
         _run_on_each_gpu(cfg, args)
     else:
         _run_process(cfg, args)
-
-
-def require_detectron2() -> None:
-    if find_spec("detectron2") is None:
-        raise UserError(
-            "training needs Detectron2, which is not on PyPI. Install it with\n"
-            "  conda install -c conda-forge detectron2\n"
-            "or build it from https://github.com/facebookresearch/detectron2"
-        )
 
 
 def _run_on_each_gpu(cfg: CfgNode, args: argparse.Namespace) -> None:

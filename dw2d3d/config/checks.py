@@ -84,7 +84,7 @@ def check_config(cfg: CfgNode) -> None:
 
 
 def check_dw(cfg: CfgNode) -> None:
-    """What can be checked of MODEL.DW before the classes are known."""
+    """Check as much of MODEL.DW as can be checked before the classes are known."""
     dw = cfg.MODEL.DW
     try:
         factors_of(dw.WEIGHTING)
@@ -124,7 +124,7 @@ def _has_nvidia_gpu() -> bool:
 
 
 def _check_scan_centre(lidar: CfgNode) -> None:
-    """An empty default gives its items no type, so an override's are still text."""
+    """Check for three numbers or none. Its default is empty, so they may still be text."""
     with suppress(TypeError, ValueError):
         if len(list(map(float, lidar.SCAN_CENTRE))) in (0, 3):
             return

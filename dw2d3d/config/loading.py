@@ -76,7 +76,7 @@ def _find(path: Path) -> Path:
 
 
 def _merge_file(cfg: CfgNode, path: Path) -> None:
-    """Detectron2's `_BASE_` files, but safely, and a mapping by class may replace a number."""
+    """Like Detectron2's `merge_from_file`, but it runs no code and takes mappings by class."""
     for file, tree in _with_bases(path, (), count(1)):
         values = dict(flatten(tree))
         source = Source.RECIPE if _is_recipe(file) else Source.FILE
@@ -109,7 +109,7 @@ def _with_bases(
 
 
 def _is_recipe(path: Path) -> bool:
-    """Users keep their own files in projects/ too."""
+    """Whether it is a shipped config. Users keep their own files in projects/ too."""
     path, root = path.resolve(), SHIPPED.resolve()
     is_project = path.parent == root / "projects" and path.stem.endswith(("_dw", "_dw_small"))
     return is_project or root / "configs" in path.parents or path in DEMOS.values()

@@ -31,7 +31,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: object, *, as_text: bool = False) -> Any:
-    """Its mappings are `Section`s. With `as_text`, they are dicts, and every scalar is text."""
+    """Parse it, with `Section`s for mappings; or with `as_text`, dicts and only text scalars."""
     try:
         _check_size(text, source)
         return yaml.load(text, _TextLoader if as_text else _Loader)
@@ -49,7 +49,7 @@ def parse_yaml(text: str, source: object, *, as_text: bool = False) -> Any:
 
 
 def _check_size(text: str, source: object) -> None:
-    """From the parser's events, before anything is built."""
+    """Refuse a document that is too large or deep, from the parser's events alone."""
     values = characters = 0
     anchors: dict[str, tuple[int, int, int]] = {}  # the values, characters and levels of each
     starts: list[tuple[str, int, int]] = []  # each open collection's anchor, and the counts there

@@ -103,7 +103,7 @@ def _files(dataset: Dataset) -> list[str]:
 
 
 def _contents(first: Collection[str], second: Collection[str]) -> dict[str, str]:
-    """Values that are equal for equal files. Only a file whose size both sides have is read."""
+    """A key for each file, equal for equal files. Only sizes found on both sides are hashed."""
     sizes = {file: Path(file).stat().st_size for file in {*first, *second} if Path(file).is_file()}
     common = {sizes.get(file) for file in first} & {sizes.get(file) for file in second}
     digests = file_digests(

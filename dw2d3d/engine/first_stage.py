@@ -27,7 +27,7 @@ _SHARED = re.compile(
 
 
 def needs_first_stage(cfg: CfgNode) -> bool:
-    """Whether to train it. MODEL.WEIGHTS replaces it, unless only the stage is an override."""
+    """Whether to train one. MODEL.WEIGHTS takes its place, unless only the stage was typed."""
     typed = typed_keys(cfg)
     if not cfg.MODEL.FIRST_STAGE or "MODEL.WEIGHTS" in typed:
         return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from functools import partial
 from itertools import islice, takewhile
 
 from detectron2.engine import HookBase
@@ -84,7 +85,7 @@ class LogSaveEvaluate(HookBase):
                 self._evaluate(self.writers[1:])  # the console's would print losses
 
     def _save(self, evaluates: bool) -> None:
-        """A checkpoint that the config does not ask for is kept only until the next one."""
+        """Save a checkpoint. One that the config does not ask for is kept only until the next."""
         trainer = self.trainer
         done, solver, state = trainer.iter + 1, trainer.cfg.SOLVER, trainer.state_dict()
         names = ["model_final"] * (done == solver.MAX_ITER)
@@ -93,10 +94,9 @@ class LogSaveEvaluate(HookBase):
         def save() -> None:
             if evaluates:  # so that earlier results cannot pass for this checkpoint's
                 files.remove_results(trainer.folder)
-            with files.new_checkpoints(trainer.folder, names or [files.LATEST]) as paths:
-                saver = Checkpointer(trainer.model, trainer.cfg)
-                for path in paths:
-                    saver.write(path, iteration=trainer.iter, trainer=state)
+            saver = Checkpointer(trainer.model, trainer.cfg)
+            write = partial(saver.write, iteration=trainer.iter, trainer=state)
+            files.save_checkpoints(trainer.folder, names or [files.LATEST], write)
 
         on_main(save)
 

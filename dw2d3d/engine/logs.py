@@ -8,7 +8,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from detectron2.utils.events import CommonMetricPrinter, EventWriter, JSONWriter
 from detectron2.utils.file_io import PathManager
 
 from dw2d3d.data.io.atomic import replacing
-from dw2d3d.engine.folder.files import record_log
+from dw2d3d.engine.folder.files import claim_log
 from dw2d3d.engine.folder.written import Written
 from dw2d3d.engine.processes import on_main
 from dw2d3d.errors import UserError
@@ -33,19 +33,17 @@ warnings.filterwarnings("ignore", "TypedStorage is deprecated", module="detectro
 _FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S")
 
 
-@contextmanager
-def console_log() -> Iterator[None]:
-    with _attached(logging.StreamHandler(sys.stdout)):
-        yield
+def console_log() -> AbstractContextManager[None]:
+    return _attached(logging.StreamHandler(sys.stdout))
 
 
 @contextmanager
 def file_log() -> Iterator[Callable[[Path], None]]:
-    """Holds the log back until the function that it gives is told the folder for log.txt."""
+    """Buffer the log, and yield a function that starts writing it to a folder's log.txt."""
     memory = MemoryHandler(capacity=1)
 
     def keep_in(folder: Path) -> None:
-        on_main(lambda: record_log(folder))
+        on_main(lambda: claim_log(folder))
         file = _LogFile(folder / "log.txt", encoding="utf-8", delay=True)
         file.setFormatter(_FORMAT)
         memory.setTarget(file)
@@ -71,7 +69,7 @@ class _LogFile(logging.FileHandler):
 def _attached(handler: logging.Handler) -> Iterator[None]:
     """Give the handler our log and Detectron2's, on the main process."""
     handler.setFormatter(_FORMAT)
-    handler.addFilter(_is_news)
+    handler.addFilter(_is_wanted)
     names = ("dw2d3d", "detectron2", "fvcore") if comm.is_main_process() else ()
     loggers = [logging.getLogger(name) for name in names]
     for logger in loggers:
@@ -84,7 +82,7 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
             logger.removeHandler(handler)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_wanted(record: logging.LogRecord) -> bool:
     """False for the traceback that Detectron2's loop logs for an error that explains itself."""
     return not (record.exc_info and isinstance(record.exc_info[1], (UserError, OSError)))
 
@@ -107,7 +105,7 @@ def metric_writers(folder: Path, first_step: int, steps: int) -> Iterator[list[E
 
 
 def _tensorboard(folder: Path, first_step: int) -> EventWriter:
-    """TensorBoard names its own file, which is then found by its ending."""
+    """Make its writer, and list its file, whose name TensorBoard chooses but for the ending."""
     ending = f".{uuid.uuid4().hex[:8]}"
     writer = TensorboardXWriter(str(folder), purge_step=first_step, filename_suffix=ending)
     writer._writer.flush()  # Detectron2's main branch makes the file only on first use
@@ -127,7 +125,7 @@ def _keep_lines_before(step: int, path: Path) -> None:
 
 @contextmanager
 def _quiet_write_errors() -> Iterator[None]:
-    """TensorBoard's thread would print a traceback for the error that its next write raises."""
+    """Keep TensorBoard's thread from printing an error that its next write raises anyway."""
     usual = threading.excepthook
     threading.excepthook = lambda end: isinstance(end.exc_value, OSError) or usual(end)
     try:

@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """For the whole process. glibc would hand each large tensor's pages back to the kernel.
+    """Stop glibc, in the whole process, from handing large tensors' pages back to the kernel.
 
     Faulting them in again takes up to a fifth of a step on a CPU.
     """

@@ -100,7 +100,7 @@ def resolve(
 
 
 def _settle_run(cfg: CfgNode, purpose: Purpose, saved: Mapping[str, Any]) -> None:
-    """The batch, the seed, and how to read the data."""
+    """Settle the batch size, the seed, and how scans are read."""
     if not cfg.INPUT.LIDAR.COLUMNS and "INPUT.LIDAR.COLUMNS" in saved:
         set_key(cfg, "INPUT.LIDAR.COLUMNS", saved["INPUT.LIDAR.COLUMNS"], Source.SAVED)
     if purpose is Purpose.RESUME:
@@ -133,6 +133,7 @@ def _allow_for_crowds(
 
 
 def _take_from_weights(cfg: CfgNode, checkpoint: dict[str, Any]) -> None:
+    """Set the keys that the weights work only with, unless the user overrides them."""
     for key, value in sorted(settings_of_weights(cfg, checkpoint).items()):
         if key not in typed_keys(cfg):
             before = get_key(cfg, key)

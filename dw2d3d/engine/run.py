@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -101,7 +100,7 @@ def _last_to_resume(cfg: CfgNode, *, resume: bool, overwrite: bool) -> Path | No
 
 
 def _lock(folder: Path, found: dict[str, int], until: ExitStack) -> None:
-    """`found` is the folder's fingerprint from before the set-up, which another run may outrun."""
+    """Lock it, unless another run holds it, or has changed its fingerprint from `found`."""
     if not files.lock(folder, until) or files.fingerprint(folder) != found:
         raise UserError(f"another run is using {folder}. Wait for it, or set another OUTPUT_DIR.")
 
@@ -116,7 +115,7 @@ def _prepare_folder(trainer: Trainer, overwrite: bool) -> None:
 
 
 def _set_up_first_stage(cfg: CfgNode, overwrite: bool, draws_seed: bool) -> Trainer:
-    """What an earlier start of this run has trained of the stage is kept, unless `overwrite`."""
+    """Set up the stage, which resumes from an earlier start of this run unless `overwrite`."""
     with blaming_first_stage(cfg):
         stage = first_stage_config(cfg)
         last = _last_to_resume(stage, resume=not overwrite, overwrite=overwrite)
@@ -137,7 +136,7 @@ def _train_first_stage(stage: Trainer, trainer: Trainer, overwrite: bool) -> Non
 
 
 def _remark_on_overlap(cfg: CfgNode, testing: Datasets) -> None:
-    """For a model that is only scored, whose training data need not be at hand."""
+    """Warn of test frames that the model was trained on, if its training data is at hand."""
     with suppress(UserError, OSError):
         training = {str(x): spec_of(cfg).pipeline(cfg).load(str(x)) for x in cfg.DATASETS.TRAIN}
         for remark in check_overlap(training, testing, allowed=True):
@@ -153,16 +152,13 @@ def set_up_training(
     """
     check_switched_on(cfg)
     source = "" if staged else str(last or cfg.MODEL.WEIGHTS)
-    purpose = Purpose.RESUME if last else Purpose.TRAIN
-
-    def read() -> dict[str, Any]:
-        if not last:
-            return read_weights(source, cfg) if source else {}
-        if FORMAT_KEY not in (checkpoint := read_last(last, cfg)):
-            raise UserError(f"cannot resume from {source}, which dw2d3d did not write")
-        return checkpoint
-
-    cfg, checkpoint, training, testing = resolve(cfg, purpose, read)
+    if not last:
+        resolved = resolve(cfg, Purpose.TRAIN, lambda: read_weights(source, cfg) if source else {})
+    elif FORMAT_KEY in (checkpoint := read_last(last, cfg)):
+        resolved = resolve(cfg, Purpose.RESUME, lambda: checkpoint)
+    else:
+        raise UserError(f"cannot resume from {source}, which dw2d3d did not write")
+    cfg, checkpoint, training, testing = resolved
     saved = saved_config(checkpoint)
     # A run that has begun may end on the data that it has.
     same_data = all(saved.get(f"DATASETS.{k}") == list(cfg.DATASETS[k]) for k in ("TRAIN", "TEST"))

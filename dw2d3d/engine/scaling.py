@@ -29,7 +29,7 @@ def scale_to_processes(cfg: CfgNode, processes: int) -> CfgNode:
 
 
 def scale_as_saved(cfg: CfgNode, saved: Mapping[str, Any]) -> None:
-    """A resumed run counts its steps in its own batch, however many processes it has now."""
+    """Give a resumed run the batch size that it began with, however many processes it has now."""
     solver, processes = cfg.SOLVER, saved.get("SOLVER.REFERENCE_WORLD_SIZE", 0)
     if "SOLVER.MAX_IMS_PER_BATCH" not in typed_keys(cfg):
         solver.MAX_IMS_PER_BATCH = saved.get("SOLVER.MAX_IMS_PER_BATCH", 0)
@@ -42,7 +42,7 @@ def scale_as_saved(cfg: CfgNode, saved: Mapping[str, Any]) -> None:
 
 
 def _scale_to_batch(cfg: CfgNode, batch: int, processes: int) -> None:
-    """The learning rate and schedule scale linearly, but AdamW's learning rate by the root."""
+    """Scale the learning rate and schedule linearly; AdamW's learning rate, by the square root."""
     solver = cfg.SOLVER
     growth, base_lr = batch / solver.IMS_PER_BATCH, solver.BASE_LR
     solver.REFERENCE_WORLD_SIZE = solver.IMS_PER_BATCH  # as if each frame had a GPU

@@ -51,7 +51,7 @@ def obey(numbers: Iterable[int]) -> None:
 
 @contextmanager
 def passed_to_children() -> Iterator[list[int]]:
-    """For a process that only waits for those that train. Gives the list of what it passed on."""
+    """Forward stop signals to the processes that train. Yields the list of those forwarded."""
     passed = []
 
     def pass_on(number: int, _: object) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.solver import get_default_optimizer_params
 from detectron2.utils import comm
+from fvcore.common.param_scheduler import CosineParamScheduler
 from torch import Tensor, distributed, nn
 
 _CYCLE_RISE, _CYCLE_PEAK, _CYCLE_END, _CYCLE_BETA_DIP = 0.4, 10.0, 1e-4, 0.1
@@ -84,7 +84,7 @@ class Solver:
             self.gradients.mul_((clip.CLIP_VALUE / (size + 1e-6)).clamp(max=1))
 
     def state_tensors(self) -> list[Tensor]:
-        """All that an update changes."""
+        """The weights and the optimiser's state: all that an update changes."""
         states = self.optimizer.state.values()
         return [*self.parameters, *(tensor for state in states for tensor in state.values())]
 
@@ -102,7 +102,7 @@ def lr_factor(solver: CfgNode, step: int) -> float:
     if solver.LR_SCHEDULER_NAME == "Cyclic":
         factor = _cycle(progress, 1, _CYCLE_PEAK, _CYCLE_END)
     elif solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-        factor = _ease(1, solver.BASE_LR_END / (solver.BASE_LR or 1), progress)
+        factor = CosineParamScheduler(1, solver.BASE_LR_END / (solver.BASE_LR or 1))(progress)
     else:
         factor = solver.GAMMA ** bisect_right(sorted(solver.STEPS), step)
     if step < solver.WARMUP_ITERS:
@@ -121,12 +121,8 @@ def first_beta(solver: CfgNode, step: int) -> float:
 
 def _cycle(progress: float, start: float, middle: float, end: float) -> float:
     if progress < _CYCLE_RISE:
-        return _ease(start, middle, progress / _CYCLE_RISE)
-    return _ease(middle, end, (progress - _CYCLE_RISE) / (1 - _CYCLE_RISE))
-
-
-def _ease(start: float, end: float, progress: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+        return CosineParamScheduler(start, middle)(progress / _CYCLE_RISE)
+    return CosineParamScheduler(middle, end)((progress - _CYCLE_RISE) / (1 - _CYCLE_RISE))
 
 
 def _with_resnet_lr(groups: list[_Group], backbone: Any, factor: float) -> list[_Group]:

@@ -56,7 +56,7 @@ class Trainer(TrainerBase):
         super().__init__()
         self.cfg, self.model, self.test = cfg, model.train(), test
         spec = spec_of(cfg)
-        self.pins = spec.pads_batches(model) and cfg.MODEL.DEVICE != "cpu"
+        self.pin_memory = spec.pads_batches(model) and cfg.MODEL.DEVICE != "cpu"
         self.batches = spec.training_pipeline(cfg, model).training_batches(frames)
         self.solver = Solver(cfg, model)
         self.step = build_step(cfg, model)
@@ -79,11 +79,9 @@ class Trainer(TrainerBase):
             self.register_hooks([Compile(), periodic := LogSaveEvaluate(writers)])
             periodic.repeat_lost_evaluation()
             if not self.finished:
-                keys, workers = (
-                    _micro_batches(cfg.SOLVER, self.start_iter),
-                    cfg.DATALOADER.NUM_WORKERS,
-                )
-                self.loader = iter(Loader(self.batches, keys, workers, self.pins))
+                keys = _micro_batches(cfg.SOLVER, self.start_iter)
+                loader = Loader(self.batches, keys, cfg.DATALOADER.NUM_WORKERS, self.pin_memory)
+                self.loader = iter(loader)
                 precision = "bf16 mixed precision" if self.step.bf16 else "float32"
                 logger.info("Training in %s", precision)
                 self.last_read = time.perf_counter()
@@ -103,6 +101,7 @@ class Trainer(TrainerBase):
         return self.upcoming.popleft() if self.upcoming else next(self.loader)
 
     def _update(self, step: int, run: Callable[[Any], Report], load: Callable[[], Any]) -> None:
+        """Accumulate the gradients of one step's micro-batches, and apply them."""
         for weighting in self.weightings:
             weighting.progress.fill_(step / self.max_iter)
         reports = []
@@ -184,7 +183,7 @@ class Trainer(TrainerBase):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A process that the saved run did not have starts as the main one."""
+        """Resume. A process that the saved run did not have takes the main one's buffers."""
         super().load_state_dict(state)
         self.start_iter = self.iter + 1
         self.solver.load_state_dict(state["solver"])

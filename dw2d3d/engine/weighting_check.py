@@ -38,7 +38,7 @@ class WeightingCheck:
         ]
 
     def finish(self) -> None:
-        """Raise if no process saw that gradient. All call it before anything is logged or saved."""
+        """Raise if no process saw that gradient. Each calls this before it logs or saves."""
         if self.open and all(comm.all_gather(self.pending)):
             raise UserError(
                 f"MODEL.DW asks for the weighting {self.name!r}, but it never reached the loss of "

@@ -149,6 +149,6 @@ def test_a_forgotten_override_does_not_change_the_model_or_the_run(train_net):
         train_net("pointpillars_dw", "--eval-only")
     with pytest.raises(SystemExit, match=r"MODEL.DW.BETA was 2.0 and is now 1.0"):
         train_net("pointpillars_dw", *anchors, "--resume")
-    record = (run / "config.yaml").read_text()
+    stored = (run / "config.yaml").read_text()
     train_net("pointpillars_dw", *anchors, "MODEL.DW.BETA", 3, "--resume")  # with no step left
-    assert (run / "config.yaml").read_text() == record and results(run / "eval") == results(run)
+    assert (run / "config.yaml").read_text() == stored and results(run / "eval") == results(run)

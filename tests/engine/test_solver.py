@@ -94,10 +94,10 @@ def test_only_the_resnet_takes_the_backbones_learning_rate():
     cfg = load_config("imvoxelnet", ["SOLVER.BACKBONE_LR_FACTOR", "0.1"], demo=True)
     model = build_detector(cfg)
     groups = Solver(cfg, model).optimizer.param_groups
-    rates = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    lrs = {parameter: group["lr"] for group in groups for parameter in group["params"]}
     for name, parameter in model.named_parameters():
         factor = 0.1 if name.startswith("backbone.bottom_up") else 1
-        assert rates[parameter] == pytest.approx(factor * cfg.SOLVER.BASE_LR)
+        assert lrs[parameter] == pytest.approx(factor * cfg.SOLVER.BASE_LR)
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def test_resuming_and_overwriting_keep_the_users_files(train_net, streets, relea
     run = train_net("pointpillars", "SOLVER.CHECKPOINT_PERIOD", 1)
     train_net("pointpillars", "--eval-only")
     shutil.copytree(run / "eval", run / "eval_2024")
-    for record in run.rglob(".written.json") if released else []:
-        record.unlink()
+    for listing in run.rglob(".written.json") if released else []:
+        listing.unlink()
     add_mine(run)
     (run / "model_0000002.pth").write_text("mine, under a name that the run will need")
     longer = ["SOLVER.MAX_ITER", 3, "SOLVER.CHECKPOINT_PERIOD", 1]
@@ -45,11 +45,11 @@ def test_resuming_and_overwriting_keep_the_users_files(train_net, streets, relea
     assert released or len(list(run.glob("events.out.*"))) == 2
 
 
-def test_a_record_cannot_name_files_outside_its_folder(train_net, tmp_path):
+def test_a_listing_cannot_name_files_outside_its_folder(train_net, tmp_path):
     run, outside = train_net("fcos", "DATASETS.TEST", ""), tmp_path / "outside.txt"
     outside.write_text("mine")
-    record = {"folder": "run", "files": ["config.yaml", "../outside.txt", str(outside)]}
-    (run / ".written.json").write_text(json.dumps(record))
+    listing = {"folder": "run", "files": ["config.yaml", "../outside.txt", str(outside)]}
+    (run / ".written.json").write_text(json.dumps(listing))
     train_net("fcos", "--overwrite", "DATASETS.TEST", "")
     assert outside.exists()
 

@@ -173,7 +173,7 @@ def _differences(cfg: CfgNode, base: CfgNode) -> dict[str, Any]:
 
 
 def _as_yaml(cfg: CfgNode) -> str:
-    """All that is not a default, so that the file needs no other and ties itself to no device."""
+    """Write all that is not a default, so that the file needs no other and names no device."""
     values = _differences(cfg, default_config())
     # The weights need their range and anchors, but crowded data may raise the limits on detections.
     limits = spec_of(cfg).derivation.per_object

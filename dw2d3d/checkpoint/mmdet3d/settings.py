@@ -200,7 +200,7 @@ def read_settings(text: Any) -> Settings:
 
 
 def _value(node: ast.expr) -> Any:
-    """What would need running stays text, and so equals no value that we accept."""
+    """Evaluate a literal or a `dict(…)`. Other code stays text, which no setting accepts."""
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict":
         tree = {word.arg: _value(word.value) for word in node.keywords}
         return _value(node.args[0]) if node.args else tree

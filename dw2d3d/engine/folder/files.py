@@ -6,15 +6,15 @@ import errno
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dw2d3d.data.io.atomic import draft_of, write_text
-from dw2d3d.engine.folder.written import CONFIG_HEADER, RECORD, Written, has_our_config
+from dw2d3d.data.io.atomic import draft_of
+from dw2d3d.engine.folder.written import CONFIG_HEADER, LISTING, Written, has_our_config
 from dw2d3d.errors import UserError
 
 LATEST = "model_latest"
@@ -22,17 +22,12 @@ LATEST = "model_latest"
 _RESULTS = ("model_*.pth", "metrics.json", "results.json", "inference/*")
 
 
-def write_recorded(folder: Path, name: str, text: str) -> None:
-    Written(folder).claim(name)
-    write_text(folder / name, text)
-
-
 def write_config(folder: Path, text: str) -> None:
-    write_recorded(folder, "config.yaml", CONFIG_HEADER + text)
+    Written(folder).write("config.yaml", CONFIG_HEADER + text)
 
 
 def write_results(folder: Path, results: Mapping[str, Mapping[str, float]]) -> None:
-    write_recorded(folder, "results.json", json.dumps(results, indent=1) + "\n")
+    Written(folder).write("results.json", json.dumps(results, indent=1) + "\n")
 
 
 def remove_results(folder: Path) -> None:
@@ -41,23 +36,23 @@ def remove_results(folder: Path) -> None:
     written.remove(["results.json"])
 
 
-@contextmanager
-def new_checkpoints(folder: Path, names: Sequence[str]) -> Iterator[list[Path]]:
-    """Where to write them. The first becomes the last checkpoint, once all are written."""
+def save_checkpoints(folder: Path, names: Sequence[str], write: Callable[[Path], None]) -> None:
+    """Write one under each name. Once all are whole, the first becomes the last checkpoint."""
     Written(folder).claim(*(f"{name}.pth" for name in names))
-    yield [folder / f"{name}.pth" for name in names]
-    write_recorded(folder, "last_checkpoint", f"{names[0]}.pth")
+    for name in names:
+        write(folder / f"{name}.pth")
+    Written(folder).write("last_checkpoint", f"{names[0]}.pth")
     remove_leftovers(folder)
 
 
-def record_log(folder: Path) -> None:
-    """A log.txt that is there already is only added to, and stays its owner's."""
+def claim_log(folder: Path) -> None:
+    """List a new log.txt as the run's. One that is there already is only appended to."""
     if not (folder / "log.txt").exists():
         Written(folder).claim("log.txt")
 
 
 def start_detections(folder: Path) -> None:
-    """Delete an earlier evaluation's, which may have had other frames."""
+    """Delete an earlier evaluation's detections, which may have had other frames."""
     written = Written(folder)
     written.remove([name for name in written.names if name.startswith("inference/")])
     shutil.rmtree(detections_draft(folder), ignore_errors=True)
@@ -92,7 +87,7 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
 
 
 def lock(folder: Path, until: ExitStack) -> bool:
-    """Keep other runs out of the folder, unless one is in it. A process that dies lets go."""
+    """Keep other runs out of the folder; False if one is in it. A process that dies lets go."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         until.enter_context(FileLock(folder / ".run.lock", timeout=0))
@@ -102,7 +97,7 @@ def lock(folder: Path, until: ExitStack) -> bool:
 
 
 def fingerprint(folder: Path) -> dict[str, int]:
-    """Changes when a run starts in the folder, saves a checkpoint or writes its results."""
+    """A value that changes when a run starts here, saves a checkpoint or writes its results."""
     paths = [folder / name for name in ("config.yaml", "last_checkpoint", "results.json")]
     return {path.name: path.stat().st_mtime_ns for path in paths if path.exists()}
 
@@ -129,7 +124,7 @@ def check_new_run(folder: Path, weights: str, *, resume: bool, overwrite: bool) 
 
 
 def remove_run(folder: Path) -> None:
-    """What a run and its later evaluations wrote, but for config.yaml, which marks it as ours."""
+    """Delete what a run and its evaluations wrote, except config.yaml, which marks it as ours."""
     if not has_our_config(folder):
         return
     for inner in folder.iterdir():
@@ -140,7 +135,7 @@ def remove_run(folder: Path) -> None:
 
 
 def _remove_evaluation(folder: Path) -> None:
-    """Unless it is one that the user renamed or copied, or another run's folder."""
+    """Delete its files, unless the user renamed or copied the folder, or it is another run's."""
     written = Written(folder)
     if written.names and written.first_name == folder.name and "config.yaml" not in written.names:
         written.remove(written.names)
@@ -152,7 +147,7 @@ def remove_checkpoints(folder: Path, *, keeping: str) -> None:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Checkpoints that a kill cut short, and a LATEST that another has superseded."""
+    """Delete checkpoints that a kill cut short, and a LATEST that another has superseded."""
     written, last = Written(folder), last_checkpoint(folder)
     checkpoints = [folder / name for name in written.names if name.endswith(".pth")]
     for path in checkpoints:
@@ -165,7 +160,7 @@ def remove_leftovers(folder: Path) -> None:
 
 
 def lock_scoring_folder(folder: Path, until: ExitStack) -> Path:
-    """The folder itself, or the first of its eval, eval_2, … that is unused and not in use."""
+    """Lock and return the first that is free of the folder itself, its eval, its eval_2, …"""
     options = (folder / {0: "", 1: "eval"}.get(number, f"eval_{number}") for number in count())
     unused = (option for option in options if not holds_a_run(option))
     return next(option for option in unused if lock(option, until) and not holds_a_run(option))
@@ -176,6 +171,6 @@ def last_checkpoint(folder: Path) -> Path | None:
     if tag.is_file() and (name := tag.read_text("utf-8-sig", "replace").strip("\0 \t\n")):
         return folder / name
     found = set(folder.glob("model_*.pth"))
-    if (folder / RECORD).exists():  # the others are not this run's
+    if (folder / LISTING).exists():  # the others are not this run's
         found &= {folder / name for name in Written(folder).names}
     return max(found, default=None)  # "final" sorts after the numbers

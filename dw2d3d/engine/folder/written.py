@@ -17,7 +17,7 @@ from dw2d3d.structures.text import parse_json
 
 logger = logging.getLogger(__name__)
 
-RECORD = ".written.json"
+LISTING = ".written.json"
 CONFIG_HEADER = "# The whole config of a dw2d3d run.\n"
 
 _OF_TRAINING = ("config.yaml", "last_checkpoint", "metrics.json", "model_final.pth")
@@ -29,50 +29,53 @@ _KITTI_RESULT = re.compile(rb"\S+( [-+.\de]+){15}")
 
 
 class Written:
-    """Names are relative to the folder. Only the process that has locked it may change them.
+    """The list, by paths within the folder. Only the process that holds its lock may change it.
 
     Attributes:
-        first_name: what the folder was called when the record began, which tells it from a copy.
+        first_name: what the folder was called when the list began, which tells it from a copy.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.first_name = folder, folder.name
         try:
-            record = parse_json((folder / RECORD).read_bytes(), RECORD)
-            self.first_name, names = record["folder"], map(Path, record["files"])
+            listing = parse_json((folder / LISTING).read_bytes(), LISTING)
+            self.first_name, names = listing["folder"], map(Path, listing["files"])
             self.names = {str(x) for x in names if not x.is_absolute() and ".." not in x.parts}
         except FileNotFoundError:
             self.names = _files_of_older_run(folder)
         except (ValueError, LookupError, TypeError):
-            raise UserError(f"{folder / RECORD} is damaged: delete it, and try again") from None
+            raise UserError(f"{folder / LISTING} is damaged: delete it, and try again") from None
 
     def claim(self, *names: str) -> None:
-        """Record them before they are written. Another's file of such a name is set aside."""
+        """List files before they are written. A user's file with such a name is set aside."""
         for name in set(names) - self.names:
             set_aside(self.folder / name)
         self.add(names)
+
+    def write(self, name: str, text: str) -> None:
+        self.claim(name)
+        write_text(self.folder / name, text)
 
     def add(self, names: Iterable[str]) -> None:
         self.names.update(names)
         self._save()
 
     def remove(self, names: Iterable[str]) -> None:
-        """Delete those that are recorded, with their drafts and the folders that this empties."""
+        """Delete those that are listed, with their drafts and the folders that this empties."""
         names = self.names.intersection(names)
         for path in (self.folder / name for name in names):
             path.unlink(missing_ok=True)
             draft_of(path).unlink(missing_ok=True)
-        for inner in sorted(
-            {x for name in names for x in Path(name).parents if x.name}, reverse=True
-        ):
+        subfolders = {x for name in names for x in Path(name).parents if x.name}
+        for inner in sorted(subfolders, reverse=True):
             with suppress(OSError):
                 (self.folder / inner).rmdir()
         self.names -= names
         self._save()
 
     def _save(self) -> None:
-        record = {"folder": self.first_name, "files": sorted(self.names)}
-        write_text(self.folder / RECORD, json.dumps(record, indent=0) + "\n")
+        listing = {"folder": self.first_name, "files": sorted(self.names)}
+        write_text(self.folder / LISTING, json.dumps(listing, indent=0) + "\n")
 
 
 def set_aside(path: Path) -> None:
@@ -104,7 +107,7 @@ def _files_of_older_run(folder: Path) -> set[str]:
 
 
 def _is_detections(name: str, file: Path) -> bool:
-    """A user's notes may have a number for a name too, such as a date."""
+    """Whether an evaluator wrote it. A user's notes may be named by a number too, or a date."""
     if not _DETECTIONS.fullmatch(name) or not file.is_file():
         return False
     return file.suffix != ".txt" or all(
