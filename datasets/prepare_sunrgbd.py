@@ -1,4 +1,4 @@
-"""Turn the official SUN RGB-D download into the sunrgbd_trainval form, without MATLAB."""
+"""Turn the official SUN RGB-D download into the sunrgbd_trainval layout, without MATLAB."""
 
 import argparse
 import os

@@ -28,7 +28,7 @@ _DEMOS = {
 
 
 def load_dataset(name: str, sensors: Sensors = Sensors.IMAGE, columns: int = 0) -> Dataset:
-    """A catalog name's or FORMAT:PATH[:SPLIT]'s frames, for a detector that reads these sensors.
+    """Load a catalog name or a FORMAT:PATH[:SPLIT], for a detector that reads these sensors.
 
     `columns` is INPUT.LIDAR.COLUMNS.
     """
@@ -64,7 +64,7 @@ def format_of(name: str) -> Format:
 
 
 def _catalog() -> dict[str, tuple[str, str]]:
-    """Each name's format and split. A 2D detector's data may say so, as kitti_2d_train does."""
+    """Map each catalog name, such as kitti_train or kitti_2d_train, to its format and split."""
     return {
         f"{kind}{view}_{split}": (kind, split)
         for kind, source in FORMATS.items()

@@ -27,6 +27,11 @@ class Request(NamedTuple):
     columns: int = 0  # INPUT.LIDAR.COLUMNS
 
 
+def plain_evaluator(kind: type, dataset: Dataset, cfg: CfgNode, folder: Path) -> DatasetEvaluator:
+    """Build a `FrameEvaluator` that has no settings. With its `kind` bound, it suits a `Format`."""
+    return kind(dataset.frames, cfg.DATASETS.CLASSES, folder)
+
+
 def coco_evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> DatasetEvaluator:
     classes, sigmas = cfg.DATASETS.CLASSES, cfg.TEST.KEYPOINT_OKS_SIGMAS
     return CocoEvaluator(dataset.frames, classes, dataset.class_ids, folder, sigmas)
@@ -103,7 +108,7 @@ def frames_of(datasets: Datasets) -> list[Frame]:
 
 
 def spread_sample(frames: Sequence[Frame], most: int) -> list[Frame]:
-    """Frames from all over a data set, always the same ones."""
+    """Choose up to `most` frames, evenly spaced through the data set."""
     return [frames[i] for i in np.linspace(0, len(frames) - 1, min(most, len(frames)), dtype=int)]
 
 

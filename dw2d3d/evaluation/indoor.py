@@ -13,14 +13,7 @@ import torch
 from tabulate import tabulate
 
 from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
-from dw2d3d.evaluation.ranking import (
-    DetectionArrays,
-    average_precision,
-    by_score,
-    hits_of,
-    rows_of_class,
-    write_detections,
-)
+from dw2d3d.evaluation.ranking import DetectionArrays, average_precision, hits_of, write_detections
 from dw2d3d.ops import paired_iou_3d
 from dw2d3d.structures import Frame, Labels
 
@@ -40,11 +33,9 @@ class _Matches(NamedTuple):
 
 
 def evaluate_indoor(
-    records: Sequence[Any],
-    detections: Sequence[DetectionArrays],
-    classes: Sequence[str],
+    records: Sequence[Any], detections: Sequence[DetectionArrays], classes: Sequence[str]
 ) -> dict[str, float]:
-    """`mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, …, in percent, over the classes with ground truth.
+    """Return `mAP@0.25`, `mAP@0.5`, `bed/AP@0.25`, … in percent, over the labelled classes.
 
     Args:
         records: each a `Frame`, or a dict of ground truth: (M, 7) "boxes" and (M,) "names".
@@ -53,7 +44,7 @@ def evaluate_indoor(
     """
     if len(records) != len(detections):
         raise ValueError(f"{len(records)} frames, but detections of {len(detections)}")
-    frames, ranked = list(map(Frame.of, records)), map(by_score, detections)
+    frames, ranked = list(map(Frame.of, records)), [found.ranked() for found in detections]
     matches = [_match(x.labels, found, classes, IOU_THRESHOLDS) for x, found in zip(frames, ranked)]
     return _metrics(matches, _count_boxes(frames), classes, IOU_THRESHOLDS)
 
@@ -84,7 +75,7 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
 
     def _result_of(self, instances: Any, frame: Frame) -> tuple[_Matches, DetectionArrays]:
         # Matching at once shares the work among the processes, and frees most of the boxes.
-        found = by_score(DetectionArrays.of(instances))
+        found = DetectionArrays.of(instances).ranked()
         best = DetectionArrays(*(field[: self._most_saved].copy() for field in found))
         return _match(frame.labels, found, self._classes, self._thresholds), best
 
@@ -106,18 +97,14 @@ class IndoorEvaluator(FrameEvaluator[tuple[_Matches, DetectionArrays]]):
 
 
 def _match(
-    truth: Labels,
-    ranked: DetectionArrays,
-    classes: Sequence[str],
-    thresholds: Sequence[float],
+    truth: Labels, ranked: DetectionArrays, classes: Sequence[str], thresholds: Sequence[float]
 ) -> _Matches:
     hits = np.zeros((len(ranked.scores), len(thresholds)), bool)
-    is_class = np.array(classes)[:, None] == truth.names
-    rows, columns = is_class[ranked.labels].nonzero()
+    rows, columns = (ranked.labels[:, None] == truth.class_numbers(classes)).nonzero()
     if len(rows):
         boxes = torch.from_numpy(ranked.boxes[rows]).double()
         gt_boxes = torch.from_numpy(truth.boxes[columns]).double()
-        ious = np.zeros((len(hits), is_class.shape[1]))
+        ious = np.zeros((len(hits), len(truth.names)))
         ious[rows, columns] = paired_iou_3d(boxes, gt_boxes).numpy()
         hits = hits_of(ious, thresholds)
     return _Matches(ranked.scores, ranked.labels, hits)
@@ -137,9 +124,9 @@ def _metrics(
     if not scored:
         return {}
     scores, labels, hits = map(np.concatenate, zip(*matches))
-    rows = {}
+    rows, order = {}, np.argsort(-scores, kind="stable")
     for label, name in scored.items():
-        ranked = hits[rows_of_class(label, scores, labels)]
+        ranked = hits[order[labels[order] == label]]
         rows[f"{name}/AP"] = [average_precision(column, counts[name]) for column in ranked.T]
     rows = {"mAP": np.mean(list(rows.values()), 0).tolist(), **rows}
     return {f"{key}@{t}": x for key, row in rows.items() for t, x in zip(thresholds, row)}

@@ -40,7 +40,7 @@ class KittiEvaluator(FrameEvaluator[KittiObjects]):
 
 
 def kitti_results(found: Found, frame: Frame) -> KittiObjects:
-    """Those of the LiDAR-frame detections that the frame's camera sees."""
+    """Convert LiDAR-frame detections to KITTI's, and keep those that the frame's camera sees."""
     assert frame.calibration
     # A diverging model's NaNs would make the result files unreadable.
     finite = np.isfinite(found.boxes).all(1) & np.isfinite(found.scores)

@@ -22,20 +22,13 @@ class DetectionArrays(NamedTuple):
         boxes, scores = instances.pred_boxes.tensor, instances.scores.float()
         boxes = boxes if boxes.dtype == torch.float64 else boxes.float()  # for map coordinates
         fields = (boxes, scores, instances.pred_classes.short())
-        return cls(*(field.detach().cpu().numpy() for field in fields))
+        return cls(*(field.numpy(force=True) for field in fields))
 
-
-def by_score(found: DetectionArrays) -> DetectionArrays:
-    """Sort by falling score, and drop what is not finite, as a diverging model's boxes can be."""
-    finite = np.flatnonzero(np.isfinite(found.boxes).all(1) & np.isfinite(found.scores))
-    order = finite[np.argsort(-found.scores[finite], kind="stable")]
-    return DetectionArrays(*(field[order] for field in found))
-
-
-def rows_of_class(label: int, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The rows of (N,) scores and labels that have this label, best first."""
-    own = np.flatnonzero(labels == label)
-    return own[np.argsort(-scores[own], kind="stable")]
+    def ranked(self) -> DetectionArrays:
+        """Sort by falling score, and drop what is not finite, as a diverging model's can be."""
+        finite = np.flatnonzero(np.isfinite(self.boxes).all(1) & np.isfinite(self.scores))
+        order = finite[np.argsort(-self.scores[finite], kind="stable")]
+        return DetectionArrays(*(field[order] for field in self))
 
 
 def hits_of(ious: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
@@ -62,7 +55,7 @@ def average_precision(hits: np.ndarray, objects: int) -> float:
 def write_detections(
     folder: Path, frames: Mapping[str | int, DetectionArrays], classes: Sequence[str]
 ) -> None:
-    """detections.json, with a line for each frame."""
+    """Write detections.json, with a line for each frame."""
     entries = (
         {
             "image_id": name,

@@ -14,15 +14,8 @@ from tabulate import tabulate
 from torchvision.ops import box_iou
 
 from dw2d3d.evaluation.frame_evaluator import FrameEvaluator
-from dw2d3d.evaluation.ranking import (
-    DetectionArrays,
-    average_precision,
-    by_score,
-    hits_of,
-    rows_of_class,
-    write_detections,
-)
-from dw2d3d.structures.frame import Annotation, Frame
+from dw2d3d.evaluation.ranking import DetectionArrays, average_precision, hits_of, write_detections
+from dw2d3d.structures import Frame, Labels
 
 logger = logging.getLogger(__name__)
 
@@ -34,20 +27,20 @@ _FALSE, _TRUE, _IGNORED = range(3)
 def evaluate_voc(
     frames: Sequence[Frame], detections: Sequence[DetectionArrays], classes: Sequence[str]
 ) -> dict[str, float]:
-    """`bbox/AP`, `bbox/NAME/AP`, …, in percent, over the classes with an object that counts.
+    """Return `bbox/AP`, `bbox/NAME/AP`, … in percent, over the classes with an object to find.
 
     Each frame's detections have (N, 4) boxes, as x1, y1, x2, y2 from the image's corner. The
     reader has moved the ground truth there too, so plain areas are VOC's counts of pixels.
     """
-    truths = [frame.labels.as_annotations() for frame in frames]
-    counts = Counter(a["category"] for truth in truths for a in truth if not a["difficult"])
-    ranked = [by_score(found) for found in detections]
-    outcomes = np.concatenate([_match(*pair, classes) for pair in zip(truths, ranked)])
+    objects = (each for frame in frames for each in frame.labels.as_annotations())
+    counts = Counter(each["category"] for each in objects if not each["difficult"])
+    ranked = [found.ranked() for found in detections]
+    outcomes = np.concatenate([_match(x.labels, own, classes) for x, own in zip(frames, ranked)])
     _, scores, labels = map(np.concatenate, zip(*ranked))
-    rows = {}
+    rows, order = {}, np.argsort(-scores, kind="stable")
     for label, name in enumerate(classes):
         if counts[name]:
-            columns = outcomes[rows_of_class(label, scores, labels)].T
+            columns = outcomes[order[labels[order] == label]].T
             hits = [column[column != _IGNORED] == _TRUE for column in columns]
             aps = {t: average_precision(x, counts[name]) for t, x in zip(_THRESHOLDS, hits)}
             eleven_point = _eleven_point(hits[0], counts[name])
@@ -61,7 +54,7 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
     """Scores a model on what `read_voc` gives, and writes its detections to detections.json."""
 
     def _result_of(self, instances: Any, frame: Frame) -> DetectionArrays:
-        return by_score(DetectionArrays.of(instances))
+        return DetectionArrays.of(instances).ranked()
 
     def _score(self, results: dict[Any, DetectionArrays]) -> dict[str, float]:
         write_detections(self._output_dir, results, self._classes)
@@ -73,17 +66,14 @@ class VocEvaluator(FrameEvaluator[DetectionArrays]):
         return metrics
 
 
-def _match(
-    truths: Sequence[Annotation], ranked: DetectionArrays, classes: Sequence[str]
-) -> np.ndarray:
+def _match(truth: Labels, ranked: DetectionArrays, classes: Sequence[str]) -> np.ndarray:
     """(N, thresholds) outcomes. The ground-truth box that a detection overlaps most decides."""
     outcomes = np.full((len(ranked.scores), len(_THRESHOLDS)), _FALSE, np.int8)
-    if not truths:
+    if not truth.annotations:
         return outcomes
-    gt_boxes = torch.tensor([truth["bbox"] for truth in truths], dtype=torch.float64)
-    ious = box_iou(torch.from_numpy(ranked.boxes).double(), gt_boxes).numpy()
-    ious *= np.array(classes)[ranked.labels, None] == np.array([t["category"] for t in truths])
-    difficult = np.array([truth["difficult"] for truth in truths])[ious.argmax(1), None]
+    ious = box_iou(torch.from_numpy(ranked.boxes).double(), torch.from_numpy(truth.boxes)).numpy()
+    ious *= ranked.labels[:, None] == truth.class_numbers(classes)
+    difficult = np.array([each["difficult"] for each in truth.annotations])[ious.argmax(1), None]
     outcomes[hits_of(ious, _THRESHOLDS)] = _TRUE
     outcomes[difficult & (ious.max(1, keepdims=True) > _THRESHOLDS)] = _IGNORED
     return outcomes

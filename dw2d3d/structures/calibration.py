@@ -41,7 +41,7 @@ class Calibration:
 
     @classmethod
     def of_projection(cls, projection: np.ndarray) -> Calibration:
-        """From the (3, 4) projection of points to pixels, where the camera's pose is not needed."""
+        """Make one of a (3, 4) projection of points to pixels, if the camera's pose is unneeded."""
         return cls(np.eye(3, 4), projection.astype(float))
 
     def write(self, path: Path) -> None:
@@ -69,7 +69,7 @@ class Calibration:
         return yaw if abs(yaw) >= _SLIGHT_YAW else 0.0
 
     def likely_image_size(self) -> tuple[int, int]:
-        """(height, width) with the principal point in the middle; KITTI's own, if that is near."""
+        """Guess (height, width): twice the principal point, or KITTI's size if that is near."""
         across, down, ahead = self.projection[:, :3]
         size = 2 * np.array([down @ ahead, across @ ahead]) / (ahead @ ahead)
         if np.allclose(size, _KITTI_IMAGE_SIZE, rtol=(0.1, 0.05)):

@@ -61,19 +61,24 @@ class Labels:
         return cls(kitti.names[is_object], kitti.lidar_boxes(camera)[is_object], file, kitti=kitti)
 
     def as_annotations(self) -> Sequence[Annotation]:
-        """The 2D objects for Detectron2, whose `bbox_mode` 0 is two corners."""
+        """Return the 2D objects as Detectron2's dicts, whose `bbox_mode` 0 is two corners."""
         if self.annotations is not None:
             return self.annotations
         objects = zip(self.names.tolist(), self.boxes.tolist())
         return [{"category": name, "bbox": box, "bbox_mode": 0} for name, box in objects]
 
     def of_classes(self, classes: Collection[str]) -> Labels:
-        """The names and boxes of these classes alone."""
+        """Keep only the names and boxes, and only those of these classes."""
         rows = np.isin(self.names, list(classes))
         return Labels(self.names[rows], self.boxes[rows])
 
+    def class_numbers(self, classes: Sequence[str]) -> np.ndarray:
+        """(N,) each object's position in `classes`, or −1 if it is of another class."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        return np.array([numbers.get(name, -1) for name in self.names], np.int64)
+
     def count(self, classes: Collection[str]) -> int:
-        """How many objects of these classes are to be found. COCO's crowd regions are not."""
+        """Count the objects of these classes, leaving out COCO's crowd regions."""
         crowds = (each["category"] for each in self.annotations or () if each.get("iscrowd"))
         return sum(x in classes for x in self.names.tolist()) - sum(x in classes for x in crowds)
 

@@ -21,7 +21,7 @@ class GroundTruth2D(NamedTuple):
 
     @classmethod
     def stack(cls, targets: Sequence[Any], capacity: int = 1) -> GroundTruth2D:
-        """From Detectron2's `Instances`. M is `capacity`, or more if an image needs it."""
+        """Pad each image's `Instances`. M is `capacity`, or more if an image needs it."""
         shape = len(targets), max(capacity, *map(len, targets))
         boxes = targets[0].gt_boxes.tensor.new_zeros(*shape, 4)
         labels = boxes.new_full(shape, -1, dtype=torch.long)
@@ -56,7 +56,7 @@ def pad_images(
 
 
 def normalize_images(images: Tensor, sizes: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """(B, C, H, W) pixels as a backbone takes them: channels last, with zeros on the padding."""
+    """Normalise (B, C, H, W) pixels for a backbone: channels last, with zeros on the padding."""
     rows = torch.arange(images.shape[2], device=images.device) < sizes[:, :1]
     columns = torch.arange(images.shape[3], device=images.device) < sizes[:, 1:]
     real = (rows[:, :, None] & columns[:, None])[:, None]

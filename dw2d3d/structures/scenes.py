@@ -20,7 +20,7 @@ class Cameras(NamedTuple):
 
     @classmethod
     def stack(cls, frames: Sequence[Mapping[str, Any]], least: Sequence[int] = (0, 0)) -> Cameras:
-        """From each frame's (3, H, W) "image" and (3, 4) "projection"; no smaller than `least`."""
+        """Stack each (3, H, W) "image", padded to at least `least`, and (3, 4) "projection"."""
         images = [frame["image"] for frame in frames]
         padded, sizes = pad_images(images, PAD_MULTIPLE, least, torch.channels_last)
         return cls(padded, sizes, torch.stack([frame["projection"] for frame in frames]).float())

@@ -22,7 +22,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 def decode(content: bytes, source: object, encoding: str = "") -> str:
-    """With no `encoding`, it is UTF-8 unless a byte order mark says UTF-16."""
+    """Decode a file: with no `encoding`, as UTF-8 unless a byte order mark says UTF-16."""
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = encoding or ("UTF-16" if is_utf16 else "UTF-8")
     try:
@@ -59,14 +59,14 @@ def _brackets(text: str) -> bytes:
 
 
 def plain_name(name: str) -> str:
-    """What spellings of one class share, as `Fire_truck` and `fire truck` do."""
+    """Normalise a class's name, so that `Fire_truck` and `fire truck` become the same."""
     return re.sub(
         r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", unicodedata.normalize("NFC", name).casefold()
     )
 
 
 def parse_numbers(words: Sequence[str], path: Path, line: int) -> list[float]:
-    """Finite numbers, or an error that names the first word that is none."""
+    """Parse finite numbers. The error names the first word that is not one."""
     numbers = []
     for word in words:
         try:

@@ -57,11 +57,7 @@ def scene_of(
         "forward": forward,
         "points": base64.b64encode(steps.T.tobytes()).decode(),
         "truth": gt_corners.round(3).tolist(),
-        "boxes": [
-            # Plotly reads tags and entities in its labels.
-            {"name": html.escape(kind, quote=False), "colour": class_colour(kind), **box}
-            for kind, box in zip(names, map(_box, corners, scores))
-        ],
+        "boxes": list(map(_box, names, corners, scores)),
     }
 
 
@@ -75,5 +71,7 @@ def scenes_page(scenes: Sequence[Scene]) -> str:
     return templates.get_template("scenes.html").render(content=content, plotly=get_plotlyjs())
 
 
-def _box(corners: np.ndarray, score: float) -> dict[str, Any]:
-    return {"corners": corners.round(3).tolist(), "score": f"{score:.2f}"}
+def _box(name: str, corners: np.ndarray, score: float) -> dict[str, Any]:
+    label = html.escape(name, quote=False)  # Plotly reads tags and entities in its labels
+    look = {"name": label, "colour": class_colour(name)}
+    return {**look, "corners": corners.round(3).tolist(), "score": f"{score:.2f}"}

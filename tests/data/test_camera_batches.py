@@ -49,7 +49,7 @@ def test_training_points_fall_on_their_own_pixels(painted_streets):
     pipeline = pipeline_of("mvxnet", [*UNSCALED, "INPUT.LIDAR.SHIFT_STD", "2"])
     batch = pipeline.training_batches(pipeline.load(painted_streets).frames)[range(8)]
     scenes = pipeline.augment(batch)[0]
-    cameras, moves = scenes.cameras, batch.draws.moves
+    cameras, moves = scenes.cameras, batch.moves
     assert set(moves[:, 0].tolist()) == {-1, 1} and moves[:, 1:].std(0).min() > 0.01
     assert len(cameras.sizes.unique(dim=0)) == 8
     assert cameras.images.shape[2] % 32 == cameras.images.shape[3] % 32 == 0
@@ -88,12 +88,12 @@ def test_real_cars_fall_on_their_2d_labels(real_data, config):
     pipeline = pipeline_of(config, ["DATASETS.CLASSES", "Car"])
     frames = pipeline.load(f"kitti:{real_data}/kitti:val").frames
     batches, errors = pipeline.training_batches(frames), []
-    for position, number in enumerate(batches.scenes.order.take(0, len(frames))):
+    for position, number in enumerate(batches.order.take(0, len(frames))):
         batch, frame = batches[range(position, position + 1)], frames[number]
         scenes = pipeline.augment(batch)[0]
         corners = box_corners(scenes.boxes[scenes.labels == 0]).view(1, -1, 3)
         places = pixels(scenes.cameras, corners).view(-1, 8, 2) / scenes.cameras.sizes.flip(1)
-        if batch.draws.moves[0, 0] < 0:
+        if batch.moves[0, 0] < 0:
             places[..., 0] = 1 - places[..., 0]
         places *= torch.tensor(frame.size[::-1])
         cars = frame.labels.kitti[frame.labels.kitti.names == "Car"]

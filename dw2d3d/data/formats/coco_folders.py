@@ -51,8 +51,9 @@ def _choices(file: Path) -> Iterator[list[Path]]:
 
 def _named_folders(base: Path, words: str, depth: int = _DEPTH) -> Iterator[tuple[Path, int]]:
     """The folders whose paths from `base` are made of these words, each with how many it has."""
-    for folder in _folders_in(base) if depth else ():
-        own = _words(folder.name)
+    names = next(os.walk(base), ("", [], []))[1] if depth else []
+    for name in sorted(names):
+        folder, own = base / name, _words(name)
         if own.strip() and own in words:
             fit, rest = len(own.split()), words.replace(own, " ", 1)
             yield folder, fit
@@ -61,12 +62,8 @@ def _named_folders(base: Path, words: str, depth: int = _DEPTH) -> Iterator[tupl
             yield from _named_folders(folder, words, depth - 1)
 
 
-def _folders_in(base: Path) -> list[Path]:
-    return [base / name for name in sorted(next(os.walk(base), ("", [], []))[1])]
-
-
 def _words(name: str) -> str:
-    """With a space round each, so that `in` finds whole words in a row."""
+    """Put a space round each of a name's words, so that `in` finds only whole words."""
     return " {} ".format(" ".join(re.findall(r"[^\W_]+", name.casefold())))
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from detectron2.config import CfgNode
 
-from dw2d3d.data.dataset import Dataset, Format, Request, Writer, register_format
+from dw2d3d.data.dataset import Dataset, Format, Request, Writer, plain_evaluator, register_format
 from dw2d3d.data.io.bin_columns import count_columns
 from dw2d3d.data.io.files import (
     SCAN_SUFFIXES,
@@ -71,7 +70,7 @@ class KittiFolder:
         if file := self.files(kind).get(frame):
             return file
         path = self.folder(kind) / f"{frame}{_SUFFIXES.get(kind, ['.txt'])[0]}"
-        raise MissingData(path, LAYOUT.text, NEEDS_IMAGES * (kind == "image_2"))
+        raise MissingData(path, LAYOUT, NEEDS_IMAGES * (kind == "image_2"))
 
     def objects(self, frame: str) -> tuple[Path, KittiObjects]:
         """The frame's label file, and its content."""
@@ -80,7 +79,7 @@ class KittiFolder:
         return path, objects
 
     def _folders(self, part: str, kind: str) -> list[Path]:
-        """Most programs unpack each of KITTI's archives into a folder of the archive's name."""
+        """Look in data_object_*/ too, where most programs unpack each of KITTI's archives."""
         return [x for top in (".", "data_object_*") for x in self.root.glob(f"{top}/{part}/{kind}")]
 
     def _list(self, kind: str) -> dict[str, Path]:
@@ -98,10 +97,10 @@ class KittiFolder:
         if not self.labelled or (split == "trainval" and not own):
             return sorted(present)
         if split == "test":
-            raise MissingData(self.root / "testing", LAYOUT.text)
+            raise MissingData(self.root / "testing", LAYOUT)
         standard = {name: set(read_split(path)) for name, path in STANDARD_SPLITS.items()}
         if own or split not in standard or present.difference(*standard.values()):
-            raise MissingData(lists[split], LAYOUT.text)
+            raise MissingData(lists[split], LAYOUT)
         frames, whole = sorted(present & standard[split]), len(standard[split])
         if len(frames) < whole:
             logger.warning(
@@ -190,10 +189,6 @@ def _read_calibration(path: Path) -> Calibration:
     return calibration
 
 
-def _evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> KittiEvaluator:
-    return KittiEvaluator(dataset.frames, cfg.DATASETS.CLASSES, folder)
-
-
 def _write_results(frame: Frame, found: Found, path: Path) -> None:
     if frame.calibration is None:
         raise UserError(f"{frame.file}: KITTI's format needs a calibration. Give --calib.")
@@ -205,8 +200,8 @@ register_format(
         "kitti",
         Sensors.IMAGE | Sensors.CAMERA | Sensors.LIDAR,
         read_kitti,
-        LAYOUT.text,
-        evaluator_3d=_evaluator,
+        LAYOUT,
+        evaluator_3d=partial(plain_evaluator, KittiEvaluator),
         # A result has one number more than a label: its score.
         writer=Writer(".txt", _write_results, rb"[^\n]+( [-+.\de]+){15}\r?\n"),
         splits=("train", "val", "trainval", "test"),

@@ -48,7 +48,7 @@ def read_lidar(request: Request) -> Dataset:
     frames = []
     for name in names:
         if name not in scans:
-            raise MissingData(root / "points" / f"{name}.*", _LAYOUT.text)
+            raise MissingData(root / "points" / f"{name}.*", _LAYOUT)
         count_points(scans[name], columns)  # a bad test scan should not wait for training's end
         frame = Frame(name, scan=scans[name], columns=columns)
         if labelled:
@@ -95,4 +95,4 @@ def _read_labels(path: Path) -> Labels:
     return Labels(np.array(names, str), np.reshape(boxes, (-1, 7)), path)
 
 
-register_format(Format("lidar", Sensors.LIDAR, read_lidar, _LAYOUT.text))
+register_format(Format("lidar", Sensors.LIDAR, read_lidar, _LAYOUT))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from detectron2.config import CfgNode
 from detectron2.structures import BoxMode
 
-from dw2d3d.data.dataset import Dataset, Format, Request, register_format
+from dw2d3d.data.dataset import Dataset, Format, Request, plain_evaluator, register_format
 from dw2d3d.data.formats.boxes_2d import Objects2D, check_boxes, upright_hull
 from dw2d3d.data.io.files import Layout, blaming, files_by_stem, first_few, note_unread
 from dw2d3d.data.io.images import IMAGE_SUFFIXES, check_image
@@ -41,7 +41,7 @@ def read_voc(request: Request) -> Dataset:
     images = files_by_stem(image_folder, IMAGE_SUFFIXES)
     names = list(labels)
     if not names:
-        raise MissingData(label_folder / "*.xml", _LAYOUT.text)
+        raise MissingData(label_folder / "*.xml", _LAYOUT)
     if split is not None and not is_flat:
         names = read_split(_LAYOUT.existing(root / "ImageSets" / "Main" / f"{split}.txt"), labels)
     frames, faults, objects = [], list[str](), []
@@ -51,7 +51,7 @@ def read_voc(request: Request) -> Dataset:
         # Files are often renamed after labelling, so the name inside comes second.
         image = images.get(name) or images.get(PureWindowsPath(_text(tree, "filename")).stem)
         if image is None:
-            raise MissingData(image_folder / f"{name}.jpg", _LAYOUT.text)
+            raise MissingData(image_folder / f"{name}.jpg", _LAYOUT)
         objects.append(_objects(path, tree, image, faults))
         frames.append(Frame(name, str(image), labels=objects[-1].labels(path)))
     if faults:
@@ -133,8 +133,5 @@ def _number(element: Element, tag: str, missing: str = "") -> float:
     return number
 
 
-def _evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> VocEvaluator:
-    return VocEvaluator(dataset.frames, cfg.DATASETS.CLASSES, folder)
-
-
-register_format(Format("voc", Sensors.IMAGE, read_voc, _LAYOUT.text, evaluator_2d=_evaluator))
+_EVALUATOR = partial(plain_evaluator, VocEvaluator)
+register_format(Format("voc", Sensors.IMAGE, read_voc, _LAYOUT, evaluator_2d=_EVALUATOR))

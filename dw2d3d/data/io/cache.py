@@ -56,7 +56,7 @@ def _build(folder: Path, build: Callable[[Path], None]) -> None:
 
 
 def _use(stem: Path, folder: Path) -> bool:
-    """Whether it exists. If so, it stays until this process ends or asks for another version."""
+    """Tell if the folder exists, and hold it until this process ends or wants another version."""
     if stem in _in_use:
         os.close(_in_use.pop(stem))
     with suppress(OSError):  # it is missing, or its file system has no locks

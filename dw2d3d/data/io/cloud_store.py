@@ -53,11 +53,8 @@ def scan_versions(frames: list[Frame]) -> tuple[list[Path], list[object]]:
     """The frames' scan files, and for each all that its points depend on."""
     files = [Path(frame.file).resolve() for frame in frames]
     states = ((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files))
-    return files, [(state, x.columns, _view(x)) for state, x in zip(states, frames)]
-
-
-def _view(frame: Frame) -> object:
-    return frame.calibration and (frame.calibration.lidar_to_image.tobytes(), frame.size)
+    views = (x.calibration and (x.calibration.lidar_to_image.tobytes(), x.size) for x in frames)
+    return files, list(zip(states, (frame.columns for frame in frames), views))
 
 
 def _write(frames: list[Frame], read: _Reader, folder: Path) -> None:

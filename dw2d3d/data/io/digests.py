@@ -23,7 +23,7 @@ _SETTLED_NS = 2 * 10**9
 
 
 def file_digests(files: Iterable[str]) -> dict[str, str]:
-    """The SHA-256 of each, by the name given. Names of no local file are left out."""
+    """Return each file's SHA-256, by the name given. Only local files are included."""
     paths = {file: str(Path(file).absolute()) for file in files if Path(file).is_file()}
     if not paths:
         return {}
@@ -47,7 +47,7 @@ def file_digests(files: Iterable[str]) -> dict[str, str]:
 
 
 def _state(path: str) -> list[int]:
-    """What changes with a file. A program can set its mtime back, but not its ctime."""
+    """List what changes when a file does. A program can set its mtime back, but not its ctime."""
     status = Path(path).stat()
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from dw2d3d.errors import MissingData, UserError
 
@@ -18,20 +17,18 @@ SCAN_SUFFIXES = (".bin", ".npy", ".pcd", ".ply", ".las", ".laz")
 _LITTER = re.compile(r"\._.*|\.DS_Store|Thumbs\.db|desktop\.ini")  # of file managers
 
 
-class Layout(NamedTuple):
+class Layout(str):
     """A format's folders, as shown to a user whose file is missing."""
-
-    text: str
 
     def existing(self, path: Path, need: str = "") -> Path:
         if not path.exists():
-            raise MissingData(path, self.text, need)
+            raise MissingData(path, self, need)
         return path
 
 
 @contextmanager
 def blaming(path: Path, content: str) -> Iterator[None]:
-    """On a broken file, libraries raise errors of many kinds that do not name it."""
+    """Raise any error as one that names the file, which libraries' own errors do not."""
     try:
         yield
     except UserError:

@@ -144,7 +144,7 @@ def _header(path: Path) -> bytes:
 
 
 def _tidied(path: Path) -> bytes:
-    """The libraries take ASCII files only with single spaces and no blank line."""
+    """Read the file. If it is ASCII, drop the blank lines and spaces that libraries refuse."""
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if not _IS_ASCII.search(_header(path)):
         return content
@@ -152,7 +152,7 @@ def _tidied(path: Path) -> bytes:
 
 
 def _read_indoor(path: Path) -> np.ndarray:
-    """(N, 3) float32, or float64 for map coordinates."""
+    """Read (N, 3) points as float32, or as float64 if they are in map coordinates."""
     from scipy.io import loadmat, whosmat  # slow to import, and most runs read no MATLAB file
 
     with blaming(path, "a point cloud"), path.open("rb") as file:
@@ -203,7 +203,7 @@ def _open_las(path: Path) -> Any:
 
 
 def _named_columns(source: object, fields: dict[str, Any]) -> np.ndarray:
-    """(N, 3), or (N, 4) if there is an intensity."""
+    """Stack the fields as (N, 3) points, or as (N, 4) if there is an intensity."""
     fields = {name.lower(): values for name, values in fields.items()}
     if not fields.keys() >= {"x", "y", "z"}:
         raise UserError(f"{source}: expected fields x, y and z, found {' '.join(fields)}")

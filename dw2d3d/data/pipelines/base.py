@@ -41,8 +41,8 @@ class Pipeline:
         raise NotImplementedError
 
     @staticmethod
-    def augment(batch: Any) -> tuple[Any, dict[str, Tensor]]:
-        """What is left to do to a training batch on the device, and statistics to log."""
+    def augment(batch: Any, /) -> tuple[Any, dict[str, Tensor]]:
+        """Finish a training batch's augmentation on the device. Also return statistics to log."""
         return batch, {}
 
     def test_input(self, frame: Frame) -> Input:
@@ -50,13 +50,12 @@ class Pipeline:
 
     @classmethod
     def collate(cls, inputs: Sequence[Input], device: torch.device) -> Any:
-        """Test inputs as one batch with no ground truth."""
+        """Join test inputs into one batch with no ground truth."""
         clouds = [x["points"] if cls.sensors.has_points else torch.zeros(0, 4) for x in inputs]
         # NaN is out of every range, so it pads. The extra cloud gives empty scans a row.
         clouds.append(clouds[0].new_zeros(1, clouds[0].shape[1]))
         points = pad_sequence(clouds, batch_first=True, padding_value=torch.nan)[:-1].to(device)
-        cameras = (
-            to_device(Cameras.stack(inputs), device) if Sensors.CAMERA in cls.sensors else None
-        )
+        cameras = Cameras.stack(inputs) if Sensors.CAMERA in cls.sensors else None
+        cameras = to_device(cameras, device)
         boxes = points.new_zeros(len(inputs), 0, 7)
         return Scenes(points, points.isfinite().all(2), boxes, boxes[..., 0].long(), cameras)

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data.transforms import ResizeShortestEdge
-from torch import Tensor
 
 from dw2d3d.data.io.images import read_image
 from dw2d3d.data.order import seed_for
 from dw2d3d.data.pipelines.base import Input
 from dw2d3d.data.pipelines.images import ImagePipeline
 from dw2d3d.data.pipelines.lidar import LidarPipeline, SceneBatches, refuse_object_augmentation
-from dw2d3d.data.transforms.augment import Draws, augment, move_projection
+from dw2d3d.data.transforms.augment import Draws, move_projection
 from dw2d3d.data.transforms.fixed_point_resize import fixed_point_resize
 from dw2d3d.data.transforms.origin import local_projection
 from dw2d3d.errors import blaming_config
-from dw2d3d.structures import Cameras, Frame, Scenes, Sensors
+from dw2d3d.structures import Cameras, Frame, Sensors
 from dw2d3d.structures.images import PAD_MULTIPLE
 
 
@@ -34,10 +32,6 @@ class LidarCameraPipeline(LidarPipeline):
         refuse_object_augmentation(self.cfg, "a detector whose image would not show the change")
         return CameraBatches(self.cfg, frames)
 
-    @staticmethod
-    def augment(batch: Any) -> tuple[Scenes, dict[str, Tensor]]:
-        return augment(batch.draws)[0]._replace(cameras=batch.cameras), {}
-
     def test_input(self, frame: Frame) -> Input:
         """Add the frame's "image" and "projection"."""
         given, sizes = super().test_input(frame), self.cfg.INPUT
@@ -46,50 +40,44 @@ class LidarCameraPipeline(LidarPipeline):
 
 
 class CameraPipeline(LidarCameraPipeline):
-    """The same, with no points."""
+    """Gives `Scenes` with their `cameras`, and no points."""
 
     sensors = Sensors.CAMERA
 
 
-class CameraDraws(NamedTuple):
-    draws: Draws
-    cameras: Cameras  # which project the points and boxes as `augment` leaves them
-
-
-class CameraBatches:
-    """`SceneBatches`, with each frame's image at a random size, and mirrored if the scene is."""
+class CameraBatches(SceneBatches):
+    """Adds each frame's image, at a random size, and mirrored if the scene is."""
 
     def __init__(self, cfg: CfgNode, frames: list[Frame]) -> None:
-        self.cfg, self.settings = cfg, cfg.INPUT
+        self.cfg = cfg
         with blaming_config("image input"):
-            self._resize(self.settings.MAX_SIZE_TRAIN)
-        self.scenes = SceneBatches(cfg, frames)
+            self._resize(cfg.INPUT.MAX_SIZE_TRAIN)
+        super().__init__(cfg, frames)
 
-    def __getitem__(self, positions: range) -> CameraDraws:
-        draws, views = self.scenes[positions], []
-        frames = self.scenes.order.take(positions.start, len(positions))
-        most = self.settings.MAX_SIZE_TRAIN
-        least = min(self.settings.MAX_SIZE_TRAIN_FROM or most, most)
+    def __getitem__(self, positions: range) -> Draws:
+        draws, views = super().__getitem__(positions), []
+        frames = self.order.take(positions.start, len(positions))
+        most = self.cfg.INPUT.MAX_SIZE_TRAIN
+        least = min(self.cfg.INPUT.MAX_SIZE_TRAIN_FROM or most, most)
         for position, frame, move in zip(positions, frames, draws.moves):
-            np.random.seed(seed_for(self.cfg.SEED, "resize", position))  # Detectron2's generator
+            np.random.seed(seed_for(self.seed, "resize", position))  # Detectron2's generator
             resize = self._resize(np.random.randint(least, most + 1))
-            view = _view(self.cfg, self.scenes.frames[frame], resize, bool(move[0] < 0))
+            view = _view(self.cfg, self.frames[frame], resize, bool(move[0] < 0))
             view["projection"] = move_projection(view["projection"], move)
             views.append(view)
-        return CameraDraws(draws, Cameras.stack(views))
+        return draws._replace(cameras=Cameras.stack(views))
 
     def _resize(self, max_size: int) -> ResizeShortestEdge:
-        sizes, sampling = self.settings.MIN_SIZE_TRAIN, self.settings.MIN_SIZE_TRAIN_SAMPLING
+        sizes, sampling = self.cfg.INPUT.MIN_SIZE_TRAIN, self.cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING
         return ResizeShortestEdge(sizes, max_size, sampling)
 
 
 def _view(cfg: CfgNode, frame: Frame, resize: ResizeShortestEdge, mirrored: bool) -> Input:
-    """The (3, H, W) "image", and the float64 (3, 4) "projection" of LiDAR points onto it."""
+    """Return the (3, H, W) "image", and the float64 (3, 4) "projection" of points onto it."""
     original = read_image(frame, cfg.INPUT.FORMAT)
     transform = resize.get_transform(original)
-    width, height = (
-        transform.apply_coords(np.array([original.shape[1::-1]], float))[0].round().astype(int)
-    )
+    far_corner = np.array([original.shape[1::-1]], float)
+    width, height = transform.apply_coords(far_corner)[0].round().astype(int)
     if cfg.MODEL.MMDET3D_QUIRKS:
         image = fixed_point_resize(original, height, width)
     else:

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from torch import Tensor
 
 from dw2d3d.data.io.cloud_store import CloudStore
 from dw2d3d.data.io.images import read_image
@@ -30,42 +29,37 @@ class DepthPipeline(Pipeline):
 
     sensors = Sensors.DEPTH
 
-    def __init__(self, cfg: CfgNode) -> None:
-        super().__init__(cfg)
-        self.colours = cfg.INPUT.FORMAT if Sensors.CAMERA in self.sensors else None
-
     def training_batches(self, frames: list[Frame]) -> IndoorBatches:
         refuse_object_augmentation(self.cfg, "an indoor detector")
-        return IndoorBatches(self.cfg, frames, self.colours)
+        return IndoorBatches(self.cfg, frames, Sensors.CAMERA in self.sensors)
 
     def test_input(self, frame: Frame) -> Input:
-        """Its "points" are about its "origin"."""
+        """Return the frame's "points", measured from its "origin", and any view of its camera."""
         cloud = read_scan(frame)
         origin = indoor_origin(cloud)
-        view = _view(replace(frame, origin=origin), self.colours) if self.colours else {}
+        has_camera = Sensors.CAMERA in self.sensors
+        view = _view(self.cfg, replace(frame, origin=origin)) if has_camera else {}
         points = torch.tensor(about(cloud, origin), dtype=torch.float32)
         return {"image_id": frame.name, "points": points, "origin": origin, **view}
 
 
 class DepthCameraPipeline(DepthPipeline):
-    """The same, with their `cameras`."""
+    """Gives indoor `Scenes` with their `cameras`."""
 
     sensors = Sensors.DEPTH | Sensors.CAMERA
 
 
 class IndoorBatches:
-    """With `colours`, each frame also has its image, in that INPUT.FORMAT."""
+    """Maps a range of positions in the run's endless sequence of frames to their `Scenes`."""
 
-    def __init__(self, cfg: CfgNode, frames: list[Frame], colours: str | None) -> None:
+    def __init__(self, cfg: CfgNode, frames: list[Frame], has_camera: bool) -> None:
         # Any place in the scene will do as its origin, and this one needs no scan to be read.
         self.frames = frames = [with_origin(x, indoor_origin(x.labels.boxes)) for x in frames]
-        self.colours = colours
-        self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
+        self.cfg, self.seed, self.has_camera = cfg, cfg.SEED, has_camera
         self.count = cfg.MODEL.POINTNET.POINTS
         # Every batch has the shape of the largest frame, so that one compiled step serves all.
         self.box_capacity = round_up(max(len(frame.labels.boxes) for frame in frames), 8)
         self.image_size = np.max([frame.size for frame in frames], 0).tolist()
-        self.ids = {name: number for number, name in enumerate(cfg.DATASETS.CLASSES)}
         self.order = Shuffled(np.arange(len(frames)), seed_for(self.seed, "frames"))
         self.most = max(self.count, _STORED_POINTS)
         version = "rooms", self.most, [frame.origin.tolist() for frame in frames]
@@ -74,36 +68,26 @@ class IndoorBatches:
     def __getitem__(self, positions: range) -> Scenes:
         numbers = self.order.take(positions.start, len(positions)).tolist()
         frames = [self.frames[number] for number in numbers]
-        moves = draw_moves(self.settings, self.seed, positions)
+        moves = draw_moves(self.cfg.INPUT.LIDAR, self.seed, positions)
         moves[:, 1] += math.pi * (moves[:, 0] < 0)  # y is forward here, so x is what is mirrored
-        clouds = [
-            sample_points(
-                torch.tensor(self.store[number]), self.count, seed_for(self.seed, "points", at)
-            )
-            for number, at in zip(numbers, positions)
-        ]
-        points, (boxes, labels) = move_points(torch.stack(clouds), moves), self._objects(frames)
-        scenes = Scenes(
-            points, torch.ones(points.shape[:2], dtype=torch.bool), move_boxes(boxes, moves), labels
-        )
-        if not self.colours:
+        clouds = torch.empty(len(frames), self.count, 3)
+        boxes = torch.zeros(len(frames), self.box_capacity, 7)
+        labels = torch.full(boxes.shape[:2], -1)
+        for row, (number, position) in enumerate(zip(numbers, positions)):
+            seed, truth = seed_for(self.seed, "points", position), frames[row].labels
+            clouds[row] = sample_points(torch.tensor(self.store[number]), self.count, seed)
+            own = truth.class_numbers(self.cfg.DATASETS.CLASSES)
+            boxes[row, : len(own)] = torch.tensor(truth.boxes)
+            labels[row, : len(own)] = torch.tensor(own)
+        mask = torch.ones(clouds.shape[:2], dtype=torch.bool)
+        scenes = Scenes(move_points(clouds, moves), mask, move_boxes(boxes, moves), labels)
+        if not self.has_camera:
             return scenes
-        views = [_view(frame, self.colours) for frame in frames]
+        views = [_view(self.cfg, frame) for frame in frames]
         for view, move in zip(views, moves):
             view["projection"] = move_projection(view["projection"], move)
-        return scenes._replace(
-            cameras=Cameras.stack(views, self.image_size), frames=torch.tensor(numbers)
-        )
-
-    def _objects(self, frames: list[Frame]) -> tuple[Tensor, Tensor]:
-        """(B, M, 7) boxes and (B, M) labels, which are −1 for padding and other classes."""
-        shape = len(frames), self.box_capacity
-        boxes, labels = torch.zeros(*shape, 7), torch.full(shape, -1)
-        for row, frame in enumerate(frames):
-            own = [self.ids.get(name, -1) for name in frame.labels.names]
-            boxes[row, : len(own)] = torch.tensor(frame.labels.boxes)
-            labels[row, : len(own)] = torch.tensor(own)
-        return boxes, labels
+        cameras = Cameras.stack(views, self.image_size)
+        return scenes._replace(cameras=cameras, frames=torch.tensor(numbers))
 
     def _to_store(self, frame: Frame) -> list[np.ndarray]:
         points = read_scan(frame)
@@ -112,6 +96,6 @@ class IndoorBatches:
         return [sample_points(cloud, min(len(cloud), self.most), seed=0).numpy()]
 
 
-def _view(frame: Frame, colours: str) -> Input:
-    image = torch.from_numpy(read_image(frame, colours).copy()).permute(2, 0, 1)
+def _view(cfg: CfgNode, frame: Frame) -> Input:
+    image = torch.from_numpy(read_image(frame, cfg.INPUT.FORMAT).copy()).permute(2, 0, 1)
     return {"image": image, "projection": torch.from_numpy(local_projection(frame))}

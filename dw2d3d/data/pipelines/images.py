@@ -50,16 +50,15 @@ class ImagePipeline(Pipeline):
     def collate(cls, inputs: Sequence[Input], device: torch.device) -> ImageBatch:
         images, sizes = pad_images([each["image"] for each in inputs], cls.image_multiple)
         boxes = torch.zeros(len(inputs), 0, 4)
-        return to_device(
-            ImageBatch(images, sizes, GroundTruth2D(boxes, boxes[..., 0].long())), device
-        )
+        truth = GroundTruth2D(boxes, boxes[..., 0].long())
+        return to_device(ImageBatch(images, sizes, truth), device)
 
 
 class _Mapper(DatasetMapper):
     """Detectron2's augmentation and targets, on the pixels of our reader."""
 
     def __call__(self, frame: Frame, annotations: Sequence[Annotation] = ()) -> Input:
-        """The annotations have a "category_id", and are changed in place."""
+        """Make a model's input. The annotations need a "category_id", and change in place."""
         view = AugInput(read_image(frame, self.image_format))
         if frame.image and view.image.shape[:2] != frame.size:
             check_image(frame.image, frame.size)  # which says why
@@ -87,11 +86,8 @@ class ImageBatches:
         self.seed, self.batch_size = cfg.SEED, cfg.SOLVER.IMS_PER_BATCH
         # A batch of only wide or only tall images needs less padding.
         tall = np.array([frame.size[0] > frame.size[1] for frame, _ in samples])
-        if (
-            not cfg.DATALOADER.ASPECT_RATIO_GROUPING
-            or min(tall.sum(), (~tall).sum()) < self.batch_size
-        ):
-            tall[:] = False
+        fills_both = min(tall.sum(), (~tall).sum()) >= self.batch_size
+        tall &= cfg.DATALOADER.ASPECT_RATIO_GROUPING and fills_both
         self.wide = Shuffled(np.flatnonzero(~tall), seed_for(self.seed, "wide"))
         self.tall = Shuffled(np.flatnonzero(tall), seed_for(self.seed, "tall"))
 

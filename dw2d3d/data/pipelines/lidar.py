@@ -5,12 +5,10 @@ from __future__ import annotations
 import logging
 import math
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from torch import Tensor
 
 from dw2d3d.data.formats.kitti import read_plane
 from dw2d3d.data.io.cloud_store import CloudStore
@@ -23,7 +21,7 @@ from dw2d3d.data.transforms.object_noise import draw_noise, has_object_noise
 from dw2d3d.data.transforms.origin import about, local_frames, origin_of
 from dw2d3d.errors import UserError
 from dw2d3d.ops import points_in_boxes
-from dw2d3d.structures import Frame, Labels, Scenes, Sensors
+from dw2d3d.structures import Frame, Labels, Sensors
 from dw2d3d.structures.batches import round_up
 from dw2d3d.structures.classes import per_class
 from dw2d3d.structures.kitti_objects import DONT_CARE, LEVELS
@@ -37,16 +35,13 @@ class LidarPipeline(Pipeline):
     """Gives `Scenes`, with ground-truth sampling and the other augmentations of INPUT.LIDAR."""
 
     sensors = Sensors.LIDAR
+    augment = staticmethod(augment)
 
-    def training_batches(self, frames: list[Frame]) -> Any:
+    def training_batches(self, frames: list[Frame]) -> SceneBatches:
         return SceneBatches(self.cfg, frames)
 
-    @staticmethod
-    def augment(batch: Any) -> tuple[Scenes, dict[str, Tensor]]:
-        return augment(batch)
-
     def test_input(self, frame: Frame) -> Input:
-        """Its "points" are about its "origin"."""
+        """Return the frame's "points", measured from its "origin"."""
         scan = read_scan(frame)
         origin = origin_of(scan, self.cfg)
         points = IntensityScale.of(self.cfg).apply(about(scan, origin))
@@ -63,15 +58,6 @@ def refuse_object_augmentation(cfg: CfgNode, detector: str) -> None:
         raise UserError(f"{key}, OBJECT_SHIFT_STD and OBJECT_MAX_TURN must be 0 for {detector}")
 
 
-class _Objects(NamedTuple):
-    """All N objects of the training set, frame by frame."""
-
-    frames: np.ndarray  # (N,)
-    boxes: np.ndarray  # (N, 7)
-    labels: np.ndarray  # (N,) −1 for other classes
-    clear: np.ndarray  # (N,) whether it is seen well enough for ground-truth sampling
-
-
 class SceneBatches:
     """Maps a range of positions in the run's endless sequence of frames to their `Draws`.
 
@@ -84,19 +70,24 @@ class SceneBatches:
         self.seed, self.settings = cfg.SEED, cfg.INPUT.LIDAR
         self.frames = frames = local_frames(cfg, frames)
         self.order = Shuffled(np.arange(len(frames)), seed_for(self.seed, "frames"))
-        self.objects = _list_objects([x.labels for x in frames], classes)
-        self.first_object = np.searchsorted(self.objects.frames, np.arange(len(frames) + 1))
+        # All N objects of the training set are numbered, frame by frame.
+        truths = [frame.labels for frame in frames]
+        self.boxes = np.concatenate([truth.boxes for truth in truths])  # (N, 7)
+        self.labels = np.concatenate([truth.class_numbers(classes) for truth in truths])  # (N,)
+        objects = [len(truth.names) for truth in truths]
+        self.first_object = np.cumsum([0, *objects])
         # The numbers in the store of each frame's scan, and of each object's points.
         self.scans = self.first_object[:-1] + np.arange(len(frames))
-        self.clouds = self.objects.frames + 1 + np.arange(self.first_object[-1])
+        self.clouds = np.arange(len(frames)).repeat(objects) + 1 + np.arange(len(self.labels))
         empty = [np.zeros((0, 4), np.float32)] * (len(self.scans) + len(self.clouds))
         self.store = store_scans(frames, IntensityScale.of(cfg)) if frames[0].has_scan else empty
         self.sizes = np.array([len(self.store[cloud]) for cloud in self.clouds.tolist()], int)
 
         self.counts = per_class(self.settings.PASTE_COUNT, classes, "INPUT.LIDAR.PASTE_COUNT")
         least = per_class(self.settings.PASTE_MIN_POINTS, classes, "INPUT.LIDAR.PASTE_MIN_POINTS")
+        clear = np.concatenate([_is_clear(truth) for truth in truths])
         pools = [
-            np.flatnonzero(self.objects.clear & (self.objects.labels == c) & (self.sizes >= points))
+            np.flatnonzero(clear & (self.labels == c) & (self.sizes >= points))
             for c, points in enumerate(least)
         ]
         self.pools = [Shuffled(p, seed_for(self.seed, "paste", c)) for c, p in enumerate(pools)]
@@ -106,7 +97,7 @@ class SceneBatches:
             logger.info("The data has no road planes, so ground-truth sampling keeps each height")
 
         self.scan_capacity = round_up(max(len(self.store[scan]) for scan in self.scans), 1024)
-        self.box_capacity = round_up(np.diff(self.first_object).max(), 8)
+        self.box_capacity = round_up(max(objects), 8)
         drawn = [(count, self.sizes[pool]) for count, pool in zip(self.counts, pools) if len(pool)]
         mean = sum(count * sizes.mean() for count, sizes in drawn)
         variance = sum(count * sizes.var() for count, sizes in drawn)
@@ -127,8 +118,8 @@ class SceneBatches:
             scan = self.store[self.scans[frame]]
             points[row, : len(scan)], scan_sizes[row] = scan, len(scan)
             for start, chosen in ((0, own), (self.box_capacity, pasted)):
-                boxes[row, start : start + len(chosen)] = self.objects.boxes[chosen]
-                labels[row, start : start + len(chosen)] = self.objects.labels[chosen]
+                boxes[row, start : start + len(chosen)] = self.boxes[chosen]
+                labels[row, start : start + len(chosen)] = self.labels[chosen]
             if len(pasted):
                 owner = np.arange(len(pasted)).repeat(self.sizes[pasted])
                 owners[row, : len(owner)] = owner
@@ -148,17 +139,16 @@ class SceneBatches:
         )
         noise = draw_noise(self.settings, self.seed, positions, boxes.shape[1])
         tensors = [torch.from_numpy(np.ascontiguousarray(array)) for array in arrays]
-        return Draws._make([*tensors, noise])
+        return Draws._make([*tensors, noise, None])
 
     def _draw_objects(self, position: int, own: np.ndarray) -> np.ndarray:
         """Ground-truth sampling: draw objects that bring each class in a frame up to its count."""
-        own_labels = self.objects.labels[own]
-        return np.concatenate(
-            [
-                pool.take(position * count, min(count - (own_labels == c).sum(), len(pool.items)))
-                for c, (pool, count) in enumerate(zip(self.pools, self.counts))
-            ]
-        )
+        own_labels = self.labels[own]
+        drawn = [
+            pool.take(position * count, min(count - (own_labels == c).sum(), len(pool.items)))
+            for c, (pool, count) in enumerate(zip(self.pools, self.counts))
+        ]
+        return np.concatenate(drawn)
 
 
 def _lower_onto(
@@ -170,22 +160,17 @@ def _lower_onto(
     points[:, 2] -= heights[owner]
 
 
-def _list_objects(truths: list[Labels], classes: list[str]) -> _Objects:
-    ids = {name: number for number, name in enumerate(classes)}
-    parts = []
-    for number, (names, boxes, kitti) in enumerate((x.names, x.boxes, x.kitti) for x in truths):
-        clear = np.ones(len(names), bool)
-        if kitti is not None:
-            clear = LEVELS["hard"].admits(kitti)[kitti.names != DONT_CARE]
-        labels = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
-        parts.append((np.full(len(names), number), boxes, labels, clear))
-    return _Objects(*map(np.concatenate, zip(*parts)))
+def _is_clear(truth: Labels) -> np.ndarray:
+    """(N,) which objects are seen well enough for ground-truth sampling."""
+    if truth.kitti is None:
+        return np.ones(len(truth.names), bool)
+    return LEVELS["hard"].admits(truth.kitti)[truth.kitti.names != DONT_CARE]
 
 
 def store_scans(frames: list[Frame], scale: IntensityScale) -> CloudStore:
     """Cache each frame's (N, 4) scan, followed by the points in each of its boxes.
 
-    They are about the frame's origin, as its boxes are.
+    They are measured from the frame's origin, as its boxes are.
     """
     boxes = [np.r_[frame.labels.boxes.flat, frame.origin].tobytes() for frame in frames]
     return CloudStore(frames, partial(_clouds, scale), 4, ("lidar", scale, boxes))

@@ -66,7 +66,7 @@ class _Catching(Dataset):
 
 @contextmanager
 def signals_blocked(numbers: Iterable[int]) -> Iterator[None]:
-    """A process that is started within it never receives them, even in its first moment."""
+    """Block these signals, so that a process started meanwhile never receives them."""
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

@@ -41,9 +41,8 @@ def cast(rays: Rays, solids: Solids) -> Hits:
     # Each solid is met in its own frame, where it is a plain shape about the origin.
     frames = np.linalg.inv(solids.axes)
     origins = np.einsum("sij,sj->si", frames, rays.origin - solids.centres)
-    scene = (rays.left, rays.up, solids.shapes, frames, origins, hits.solids, hits.depths)
-    _trace(*scene, _windows(rays, solids), solids.owners, hits.silhouettes)
-    _orient(*scene, hits.normals)
+    _trace(rays, hits, solids.shapes, frames, origins, _windows(rays, solids), solids.owners)
+    _orient(rays, hits, solids.shapes, frames, origins)
     return hits
 
 
@@ -64,17 +63,16 @@ def _windows(rays: Rays, solids: Solids) -> np.ndarray:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _trace(
-    left: np.ndarray,
-    up: np.ndarray,
+    rays: Rays,
+    hits: Hits,
     shapes: np.ndarray,
     frames: np.ndarray,
     origins: np.ndarray,
-    nearest: np.ndarray,
-    depths: np.ndarray,
     windows: np.ndarray,
     owners: np.ndarray,
-    silhouettes: np.ndarray,
 ) -> None:
+    """Fill in all of `hits` but the normals."""
+    (_, left, up), (nearest, depths, _, silhouettes) = rays, hits
     for s in range(len(shapes)):
         m, owner = frames[s], owners[s]
         x, y, z = origins[s, 0], origins[s, 1], origins[s, 2]
@@ -106,15 +104,10 @@ def _trace(
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _orient(
-    left: np.ndarray,
-    up: np.ndarray,
-    shapes: np.ndarray,
-    frames: np.ndarray,
-    origins: np.ndarray,
-    nearest: np.ndarray,
-    depths: np.ndarray,
-    normals: np.ndarray,
+    rays: Rays, hits: Hits, shapes: np.ndarray, frames: np.ndarray, origins: np.ndarray
 ) -> None:
+    """Fill in the normals of `hits`."""
+    (_, left, up), (nearest, depths, normals, _) = rays, hits
     for row in range(len(up)):
         for column in range(len(left)):
             s = nearest[row, column]

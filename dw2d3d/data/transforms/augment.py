@@ -16,7 +16,7 @@ from torch import Tensor
 from dw2d3d.data.order import seed_for
 from dw2d3d.data.transforms.object_noise import add_object_noise
 from dw2d3d.ops import paired_iou_bev, points_in_boxes, rotate, wrap_angle
-from dw2d3d.structures import Scenes
+from dw2d3d.structures import Cameras, Scenes
 
 
 class Draws(NamedTuple):
@@ -32,10 +32,11 @@ class Draws(NamedTuple):
     moves: Tensor  # (B, 6) of the whole scene
     order: Tensor  # (S + Q,) shuffles the points, so that caps drop random ones
     noise: Tensor | None  # (B, M + K, tries, 4) of each object, as `draw_noise` gives it
+    cameras: Cameras | None = None  # which project the points and boxes as `augment` leaves them
 
 
 def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
-    """The scenes to train on, and scalar statistics. Nothing here is random."""
+    """Return the scenes to train on, and scalar statistics. Nothing here is random."""
     scenes = _paste(draws)
     is_pasted = scenes.labels[:, draws.own_labels.shape[1] :] >= 0
     if draws.noise is not None:
@@ -43,8 +44,9 @@ def augment(draws: Draws) -> tuple[Scenes, dict[str, Tensor]]:
         scenes = add_object_noise(scenes, solid, draws.noise)
     points, boxes = move_points(scenes.points, draws.moves), move_boxes(scenes.boxes, draws.moves)
     points, mask = (x.index_select(1, draws.order) for x in (points, scenes.point_mask))
-    statistics = {"pasted_objects": is_pasted.sum() / len(points)}
-    return Scenes(points, mask, boxes, scenes.labels), statistics
+    # With a camera there is no ground-truth sampling, since the image would not show it.
+    statistics = {"pasted_objects": is_pasted.sum() / len(points)} if draws.cameras is None else {}
+    return Scenes(points, mask, boxes, scenes.labels, draws.cameras), statistics
 
 
 def _paste(draws: Draws) -> Scenes:

@@ -29,7 +29,7 @@ def in_range(boxes: np.ndarray, point_range: Sequence[float] | np.ndarray) -> np
 
 
 def scan_centre(scan: np.ndarray) -> np.ndarray:
-    """(3,) float64, which moves exactly as the (N, 3 or more) points do. 0 if there are none."""
+    """Return a (3,) centre that shifts exactly as the (N, 3 or more) points do; 0 if empty."""
     if not len(scan):
         return np.zeros(3)
     quantiles = enumerate(CENTRE_QUANTILES)
@@ -62,12 +62,12 @@ def range_in(frame: Frame, cfg: CfgNode) -> list[float]:
 
 
 def about(rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """(N, 3 or more) points or boxes, about a (3,) origin."""
+    """Measure (N, 3 or more) points or boxes from a (3,) origin."""
     return np.c_[rows[:, :3] - origin, rows[:, 3:]] if origin.any() else rows
 
 
 def local_projection(frame: Frame) -> np.ndarray:
-    """The (3, 4) projection of points about the frame's origin to its pixels."""
+    """Return the (3, 4) projection to pixels, of points measured from the frame's origin."""
     assert frame.calibration
     projection = frame.calibration.lidar_to_image
     return np.c_[projection[:, :3], projection @ np.r_[frame.origin, 1]]
@@ -79,7 +79,7 @@ def with_origin(frame: Frame, origin: np.ndarray) -> Frame:
 
 
 def local_frames(cfg: CfgNode, frames: list[Frame]) -> list[Frame]:
-    """LiDAR training frames, each with its origin, and its boxes about that."""
+    """Give each LiDAR training frame its origin, and measure its boxes from there."""
     lidar = cfg.INPUT.LIDAR
     origins = np.tile(np.array(lidar.ORIGIN, float), (len(frames), 1))
     if lidar.ALIGN_SCANS and lidar.SCAN_CENTRE:
@@ -95,7 +95,7 @@ def objects_in_range_frame(cfg: CfgNode, frames: list[Frame]) -> Labels:
 
 
 def is_rounded(scan: np.ndarray) -> bool:
-    """Whether its file holds coordinates in a type that moves them by centimetres."""
+    """Whether the scan lies so far out that its dtype rounds coordinates by centimetres."""
     return bool(np.spacing(np.abs(scan_centre(scan)).max().astype(scan.dtype)) > 0.02)
 
 

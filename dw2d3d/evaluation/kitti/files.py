@@ -56,7 +56,7 @@ def read_submission(
 
 
 def _text_files(folder: Path) -> dict[str, Path]:
-    """By frame name. Hidden files, such as the ._000001.txt that macOS adds, are no frames."""
+    """List a folder's .txt files by frame, leaving out hidden ones such as macOS's ._0001.txt."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder")
     return {x.stem: x for x in folder.glob("[!.]*") if x.suffix.lower() == ".txt"}

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from detectron2.config import CfgNode
-
-from dw2d3d.data.dataset import Dataset, Format, Request, register_format
+from dw2d3d.data.dataset import Dataset, Format, Request, plain_evaluator, register_format
 from dw2d3d.data.formats.sunrgbd import trainval_layout, votenet_layout
 from dw2d3d.data.formats.sunrgbd.labels import CLASSES
 from dw2d3d.data.formats.sunrgbd.trainval_layout import LAYOUT
@@ -34,18 +31,13 @@ def read_sunrgbd(request: Request, version: int | None = None) -> Dataset:
         frames = votenet_layout.read_frames(folders, split, version)
     else:
         missing = LAYOUT.existing(root) / trainval_layout.NAME
-        raise MissingData(missing, LAYOUT.text, NEEDS_IMAGES * bool(folders))
+        raise MissingData(missing, LAYOUT, NEEDS_IMAGES * bool(folders))
     others = {name for frame in frames for name in frame.labels.names.tolist()} - set(CLASSES)
     return Dataset(frames, CLASSES, {x: n for n, x in enumerate([*CLASSES, *sorted(others)], 1)})
 
 
-def _evaluator(dataset: Dataset, cfg: CfgNode, folder: Path) -> IndoorEvaluator:
-    return IndoorEvaluator(dataset.frames, cfg.DATASETS.CLASSES, folder)
-
-
+_EVALUATOR = partial(plain_evaluator, IndoorEvaluator)
 _SENSORS, _SPLITS = Sensors.IMAGE | Sensors.CAMERA | Sensors.DEPTH, ("train", "val")
-_V2 = Format(
-    "sunrgbd", _SENSORS, read_sunrgbd, LAYOUT.text, evaluator_3d=_evaluator, splits=_SPLITS
-)
+_V2 = Format("sunrgbd", _SENSORS, read_sunrgbd, LAYOUT, evaluator_3d=_EVALUATOR, splits=_SPLITS)
 register_format(_V2)
 register_format(replace(_V2, name="sunrgbd_v1", read=partial(read_sunrgbd, version=1)))

@@ -174,19 +174,17 @@ def _complete(output: Path, labels: str, frame: RawFrame) -> bool:
     name = f"{frame.number:06d}"
     label_file = f"{labels}/{name}.txt"
     sensor_files = (f"depth/{name}.mat", f"image/{name}.jpg", f"calib/{name}.txt")
-    if not all((output / file).exists() for file in sensor_files):
-        with _draft_of(output) as draft:
-            image = frame.image_file.read_bytes()
-            write_frame(
-                draft, frame.number, frame.points(), image, frame.camera, frame.labels, labels
-            )
-        return True
-    if not (output / label_file).exists():
-        with _draft_of(output) as draft:
+    has_sensors = all((output / file).exists() for file in sensor_files)
+    if has_sensors and (output / label_file).exists():
+        return False
+    with _draft_of(output) as draft:
+        if has_sensors:
             (draft / labels).mkdir()
             frame.labels.write(draft / label_file)
-        return True
-    return False
+        else:
+            points, image = frame.points(), frame.image_file.read_bytes()
+            write_frame(draft, frame.number, points, image, frame.camera, frame.labels, labels)
+    return True
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def _clouds(folder: Path) -> list[Path]:
 
 
 def _choose(folders: list[Path], split: str | None, version: int | None) -> list[Path]:
-    """The version is chosen before the split, so that train and val never differ in theirs."""
+    """Choose folders by label version and then by split, so that train and val share a version."""
     listing = f"{folders[0].parent} has {', '.join(folder.name for folder in folders)}"
     versions = {folder: _version(folder) for folder in folders}
     found = set(versions.values())

@@ -50,9 +50,8 @@ class DepthCamera:
         exposure = 255 * rng.uniform(0.85, 1.15) * rng.uniform(0.93, 1.07, 3)
         source = rng.uniform((-0.35, -0.35, 0.15), (-0.1, 0.35, 0.4))
         image = shade(hits, solids.colours * exposure, source, 0.7, np.zeros((1, 3)))
-        gain = (
-            1.1 - 0.05 * hits.depths.clip(0, _RANGE) + rng.uniform(-0.03, 0.03, hits.depths.shape)
-        )
+        grain = rng.uniform(-0.03, 0.03, hits.depths.shape)
+        gain = 1.1 - 0.05 * hits.depths.clip(0, _RANGE) + grain
         pixels = np.asarray(image) * gain.astype(np.float32)[..., None]
         return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 

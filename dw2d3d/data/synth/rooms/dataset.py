@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from random import Random
@@ -36,24 +35,22 @@ def write_rooms(
     """
     check_request(folder, train, val, seed)
     check_range("image width", image_width, 64, 2048)
-    numbers = range(1, train + val + 1)
-    write_frames(partial(_write_frame, folder, DepthCamera(image_width)), numbers, seed)
+    camera, numbers = DepthCamera(image_width), range(1, train + val + 1)
+
+    def write(number: int, random: Random, rng: np.random.Generator) -> None:
+        room, tilt = random_room(random), random_tilt(random)
+        view = camera.look(room.solids, tilt)
+        jpeg = BytesIO()
+        camera.shade(view, room.solids, rng).save(jpeg, "JPEG", quality=90)
+        xyz, measured = camera.measure(view, room.solids, tilt, rng)
+        # As in the real data, the points take their colours from the compressed image.
+        colours = np.asarray(Image.open(jpeg)).reshape(-1, 3).compress(measured.ravel(), 0)
+        points = np.hstack([xyz, colours / np.float32(255)])
+        calibration, objects = Camera(tilt, camera.intrinsics), label(room, view, measured)
+        write_frame(folder, number, points, jpeg.getvalue(), calibration, objects, compress=False)
+
+    write_frames(write, numbers, seed)
     write_splits(folder, numbers[:train], numbers[train:])
-
-
-def _write_frame(
-    folder: Path, camera: DepthCamera, number: int, random: Random, rng: np.random.Generator
-) -> None:
-    room, tilt = random_room(random), random_tilt(random)
-    view = camera.look(room.solids, tilt)
-    jpeg = BytesIO()
-    camera.shade(view, room.solids, rng).save(jpeg, "JPEG", quality=90)
-    xyz, measured = camera.measure(view, room.solids, tilt, rng)
-    # As in the real data, the points take their colours from the compressed image.
-    colours = np.asarray(Image.open(jpeg)).reshape(-1, 3).compress(measured.ravel(), 0)
-    points = np.hstack([xyz, colours / np.float32(255)])
-    calibration, objects = Camera(tilt, camera.intrinsics), label(room, view, measured)
-    write_frame(folder, number, points, jpeg.getvalue(), calibration, objects, compress=False)
 
 
 def label(room: Scene, view: Hits, measured: np.ndarray) -> Objects:

@@ -105,7 +105,7 @@ def toilet(rng: Random) -> list[Part]:
 
 
 def desk(rng: Random) -> list[Part]:
-    """Closed at the back and the ends, with drawers beside the room for knees."""
+    """Closed at the back and the ends, with drawers beside the space for knees."""
     wood, fronts, inner = finish(rng, WOODS), finish(rng, WOODS), rng.uniform(0.2, 0.32)
     parts = [
         Part(BOX, (0, 0.7), (-0.67, 0.67), (0.69, 0.74), wood),

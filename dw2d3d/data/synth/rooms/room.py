@@ -15,7 +15,7 @@ from dw2d3d.data.synth.solids import SCENERY, Part, Scene, Span, assemble, rotat
 
 _WALL_DEPTH = 0.2
 _GAP = 0.05  # the least space around a group
-_ELBOW_ROOM = 0.8  # around the camera
+_CLEARANCE = 0.8  # of free floor around the camera
 _HALF_VIEW = math.radians(33)  # the camera sees 35°
 _TRIES = 12
 # The chance that a thing stands free. Otherwise its back is against a wall.
@@ -84,7 +84,7 @@ def _plan(rng: Random, sides: Span) -> _Plan:
     cos, sin = math.cos(heading), math.sin(heading)
     back = rng.uniform(0.7, 0.92) / max(abs(cos) / x, abs(sin) / y)
     u, v = -back * cos, -back * sin
-    around = (u - _ELBOW_ROOM, u + _ELBOW_ROOM), (v - _ELBOW_ROOM, v + _ELBOW_ROOM)
+    around = (u - _CLEARANCE, u + _CLEARANCE), (v - _CLEARANCE, v + _CLEARANCE)
     return _Plan(x, y, (u, v), heading + rng.uniform(-0.3, 0.3), [around])
 
 

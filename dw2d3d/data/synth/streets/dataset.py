@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -50,34 +49,23 @@ def write_streets(
     frames = folder / "training"
     for kind in ("velodyne", "image_2", "calib", "label_2"):
         (frames / kind).mkdir(parents=True)
-    write = partial(_write_frame, frames, reach, Camera(image_width), Lidar(azimuth_step))
-    write_frames(write, range(train + val), seed)
-
+    camera, lidar = Camera(image_width), Lidar(azimuth_step)
     names = [f"{number:06d}" for number in range(train + val)]
+
+    def write(number: int, random: Random, rng: np.random.Generator) -> None:
+        street, name = random_street(random, reach), names[number]
+        view = cast(camera.rays, street.solids)
+        image = camera.shade(view, street.solids, rng)
+        points, point_solids = lidar.measure(cast(lidar.rays, street.solids), street.solids, rng)
+        image.save(frames / "image_2" / f"{name}.png", compress_level=1)
+        points.tofile(frames / "velodyne" / f"{name}.bin")
+        camera.calibration.write(frames / "calib" / f"{name}.txt")
+        label(street, camera, view, point_solids).write(frames / "label_2" / f"{name}.txt")
+
+    write_frames(write, range(train + val), seed)
     (folder / "ImageSets").mkdir()
     for split, members in {"train": names[:train], "val": names[train:], "trainval": names}.items():
         (folder / "ImageSets" / f"{split}.txt").write_text("\n".join(members) + "\n")
-
-
-def _write_frame(
-    folder: Path,
-    reach: float,
-    camera: Camera,
-    lidar: Lidar,
-    number: int,
-    random: Random,
-    rng: np.random.Generator,
-) -> None:
-    street = random_street(random, reach)
-    view = cast(camera.rays, street.solids)
-    image = camera.shade(view, street.solids, rng)
-    points, point_solids = lidar.measure(cast(lidar.rays, street.solids), street.solids, rng)
-
-    name = f"{number:06d}"
-    image.save(folder / "image_2" / f"{name}.png", compress_level=1)
-    points.tofile(folder / "velodyne" / f"{name}.bin")
-    camera.calibration.write(folder / "calib" / f"{name}.txt")
-    label(street, camera, view, point_solids).write(folder / "label_2" / f"{name}.txt")
 
 
 def label(street: Scene, camera: Camera, view: Hits, point_solids: np.ndarray) -> KittiObjects:

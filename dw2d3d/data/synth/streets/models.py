@@ -94,10 +94,8 @@ def cyclist(rng: Random) -> list[Part]:
     ]
     pedal = rng.uniform(-0.14, 0.14)
     for side in (-1, 1):
-        leg, arm = (
-            (0.13 * side - 0.08, 0.13 * side + 0.08),
-            (0.24 * side - 0.05, 0.24 * side + 0.05),
-        )
+        hip, shoulder = 0.13 * side, 0.24 * side
+        leg, arm = (hip - 0.08, hip + 0.08), (shoulder - 0.05, shoulder + 0.05)
         foot = 0.3 + side * pedal
         parts += [
             Part(POST, (-0.14, 0.0), leg, (foot, foot + 0.42), trousers, lean=0.16),

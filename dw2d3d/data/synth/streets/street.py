@@ -26,7 +26,7 @@ class _Kind(NamedTuple):
     model: Callable[[Random], list[Part]]
     size: tuple[float, float, float]  # the mean l, w, h
     spread: tuple[float, float, float]  # their standard deviations
-    tries: tuple[int, int]  # the fewest and most to place; some find no room
+    tries: tuple[int, int]  # the fewest and most to place; some find no free place
 
 
 _OBJECTS = {
@@ -78,7 +78,7 @@ def random_street(rng: Random, reach: float) -> Scene:
     in_reach = (x <= reach) & (np.abs(y) <= np.minimum(reach / 2, x))
     # Something right ahead would hide the rest of the street.
     in_the_way = (x < _HEADWAY) & (np.abs(y) < 2.5)
-    kept = _with_room(boxes, np.flatnonzero((in_reach & ~in_the_way) | ~labelled))
+    kept = _without_collisions(boxes, np.flatnonzero((in_reach & ~in_the_way) | ~labelled))
     objects, others = kept[labelled[kept]], kept[~labelled[kept]]
 
     parts = [_MODELS[name](rng) for name in names[np.r_[objects, others]]]
@@ -125,7 +125,7 @@ def _pose(rng: Random, name: str, plan: _Plan) -> tuple[float, float]:
     return y, (math.pi if y > 0 else 0) + rng.gauss(0, 0.05)  # traffic keeps to the right
 
 
-def _with_room(boxes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of the rows whose boxes keep clear of the earlier ones."""
+def _without_collisions(boxes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the rows whose boxes keep clear of the earlier ones."""
     padded = torch.from_numpy(boxes[rows] + (0, 0, 0, _GAP, _GAP, 0, 0))
     return rows[rotated_nms(padded, torch.zeros(len(rows)), 0.0).numpy()]
