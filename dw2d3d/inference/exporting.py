@@ -123,7 +123,7 @@ def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
 
 @torch.no_grad()
 def _in_pytorch(graph: Any, frame: np.ndarray) -> tuple[list[np.ndarray], ...]:
-    """The head's outputs, random ones of their shapes, and the RESULTS that those give."""
+    """Return the head's outputs, random ones of their shapes, and the RESULTS that those give."""
     outputs, drawn, generator = [], [], torch.Generator().manual_seed(0)
 
     def swap(output: torch.Tensor) -> torch.Tensor:
@@ -150,7 +150,7 @@ def _difference(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 def _stable_sort(self: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
-    """Of equal values, TopK takes the earlier first."""
+    """Sort with TopK, which is stable: of equal values, it takes the earlier first."""
     count = op.Gather(op.Shape(self), [dim])
     return op.TopK(self, count, axis=dim, largest=descending, sorted=True)
 
@@ -168,7 +168,7 @@ def _add_rows(self: Any, dim: int, index: Any, source: Any) -> Any:
 
 
 def _remainder(self: Any, other: Any) -> Any:
-    """For integers. onnxscript 0.7's own takes no divisor that depends on the input."""
+    """Take integers' remainder. onnxscript 0.7 refuses a divisor that depends on the input."""
     return op.Mod(self, op.CastLike(other, self))
 
 

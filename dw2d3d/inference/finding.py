@@ -48,7 +48,7 @@ class Finder:
         self.scans, self.reads_scans = scan_suffixes(sensors), sensors.has_points
 
     def files_in(self, folder: Path, output: Path | None = None) -> list[Path]:
-        """A file for each frame in a folder and those below it, `output` aside.
+        """List one file for each frame in a folder and those below it, except in `output`.
 
         Whatever else they hold is named in a note, unless it serves a layout's frames.
         """
@@ -79,9 +79,9 @@ class Finder:
     def _look_into(
         self, folder: Path, suffixes: Collection[str]
     ) -> tuple[list[Path], list[Path], list[Path]]:
-        """A folder's own frames, what it has besides, and the folders to look into next."""
+        """Return a folder's own frames, its other entries, and the folders to look into next."""
         files, entries = _files(folder, suffixes), sorted(folder.iterdir())
-        if not self.reads_scans:  # These fail by name, unless they have been converted.
+        if not self.reads_scans:  # so that a HEIC or the like with no converted copy is an error
             stems = {file.stem for file in files}
             files += [x for x in _files(folder, UNDECODED_SUFFIXES) if x.stem not in stems]
         kinds = (self.layout.scans[0], "points") if self.reads_scans else ("image_2", "image")
@@ -105,10 +105,10 @@ class Finder:
             return count_columns(scans, 0)
         with suppress(UserError):  # some are broken, and the largest is the likeliest to be whole
             return count_columns([max(scans, key=lambda file: file.stat().st_size)], 0)
-        return 0  # so each is asked, and named if it cannot tell
+        return 0  # so each file is counted on its own, and an error names it
 
     def parts_of(self, file: Path, given: Parts) -> Parts:
-        """The frame of a scan or an image. A `given` folder holds a file of the same stem."""
+        """Find the files that go with a scan or an image, by its stem if a folder is `given`."""
         if not file.is_file():
             raise UserError(f"{file} is missing")
         if file.suffix.lower() in IMAGE_SUFFIXES + UNDECODED_SUFFIXES:

@@ -37,6 +37,7 @@ class Outputs:
 
     def __init__(self, predictor: Predictor, folder: Path, formats: Collection[str]) -> None:
         self.predictor, self.folder, self.named = predictor, folder, formats
+        self.scenes: list[Scene] = []  # of the page that is being filled
         self.writers = {name: each.writer for name, each in FORMATS.items() if each.writer}
         of_writers = {name: ((x.suffix,), x.beginning) for name, x in self.writers.items()}
         self.kinds = {**_OWN_FORMATS, **of_writers}
@@ -74,8 +75,8 @@ class Outputs:
         for path in in_the_way:
             path.unlink()
 
-    def write(self, name: str, source: Path, frame: Frame, found: Found) -> Scene | None:
-        """Write the frame's own files. Return its part of a page, if pages are written."""
+    def write(self, name: str, source: Path, frame: Frame, found: Found) -> None:
+        """Write the frame's own files, and add it to the page if pages are written."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if "json" in self.formats:
             (self.folder / f"{name}.json").write_text(_as_json(source, found))
@@ -89,16 +90,19 @@ class Outputs:
         if "png" in self.formats:
             for view, picture in draw_frame(frame, drawn, truth, bounds).items():
                 _save_picture(picture, self.folder / f"{name}_{view}.png")
-        if "html" not in self.formats:
-            return None
-        forward, points = (0, 1) if frame.indoor else (1, 0), read_scan(frame)[:, :3]
-        is_cut = frame.has_scan and not frame.indoor
-        return scene_of(name, points, *drawn, truth, forward, bounds if is_cut else None)
+        if "html" in self.formats:
+            forward, points = (0, 1) if frame.indoor else (1, 0), read_scan(frame)[:, :3]
+            cut = bounds if frame.has_scan and not frame.indoor else None
+            self.scenes.append(scene_of(name, points, *drawn, truth, forward, cut))
+        if len(self.scenes) == FRAMES_IN_A_PAGE:
+            self.write_page()
 
-    def write_page(self, scenes: Sequence[Scene]) -> None:
-        """Write one page for these frames, under the name of the first."""
-        path = self.folder / f"{scenes[0]['name']}.html"
-        path.write_text(scenes_page(scenes), encoding="utf-8")
+    def write_page(self) -> None:
+        """Write the frames since the last page, if there are any, under the name of the first."""
+        if self.scenes:
+            path = self.folder / f"{self.scenes[0]['name']}.html"
+            path.write_text(scenes_page(self.scenes), encoding="utf-8")
+            self.scenes = []
 
     def _is_result(self, path: Path) -> bool:
         """Whether a file under a result's name is as we write one, or as a kill leaves it."""
@@ -118,7 +122,7 @@ def _save_picture(picture: Image, path: Path) -> None:
 
 
 def _unfit_formats(sensors: Sensors) -> dict[str, str]:
-    """The formats that a detector with these sensors cannot write, and why."""
+    """Give the reason for each format that a detector with these sensors cannot write."""
     unfit = {
         x: "it has other sensors" for x, each in FORMATS.items() if sensors not in each.sensors
     }
@@ -128,7 +132,7 @@ def _unfit_formats(sensors: Sensors) -> dict[str, str]:
 
 
 def _as_json(source: Path, found: Found) -> str:
-    """Numbers have the fewest digits that give their float32 or float64 back."""
+    """Write each number with the fewest digits that give its float32 or float64 back."""
     scores, boxes = (x.astype(str).astype(float).tolist() for x in (found.scores, found.boxes))
     content = {"source": str(source), "names": found.names, "scores": scores, "boxes": boxes}
     return json.dumps(content) + "\n"

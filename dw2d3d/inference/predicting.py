@@ -18,10 +18,9 @@ from dw2d3d.data.io.images import open_image
 from dw2d3d.errors import UserError
 from dw2d3d.inference.finding import distinct_names
 from dw2d3d.inference.lone_frames import Parts, make_frame
-from dw2d3d.inference.outputs import FRAMES_IN_A_PAGE, Outputs
+from dw2d3d.inference.outputs import Outputs
 from dw2d3d.inference.predictor import Predictor
 from dw2d3d.structures import Frame, Sensors
-from dw2d3d.viz.page import Scene
 
 _DATA_SET = re.compile(r"\w+:.+|[\w-]+")
 
@@ -34,7 +33,7 @@ class Job(NamedTuple):
     content: Frame | Parts | UserError
 
     def read(self, sensors: Sensors) -> Frame:
-        """Raise any fault of the frame only now, so that it does not stop the others."""
+        """Make the frame. Its faults are raised only now, so that they do not stop the others."""
         if isinstance(self.content, UserError):
             raise self.content
         if isinstance(self.content, Frame):
@@ -48,7 +47,7 @@ class Job(NamedTuple):
         return frame
 
     def files(self) -> list[Path]:
-        """The files that the frame is known to be read from."""
+        """List the files that the frame is known to be read from."""
         parts = self.content if isinstance(self.content, Parts) else ()
         return [self.source, *(part for part in parts if isinstance(part, Path))]
 
@@ -113,24 +112,17 @@ def predict_into(
     outputs, tally = Outputs(predictor, folder, formats), Tally()
     jobs, size = _list_jobs(predictor, inputs, given, folder), predictor.pipeline.test_batch_size
     outputs.clear_way({job.name: job.files() for job in jobs}, overwrite)
-    scenes: list[Scene] = []
     with tqdm(total=len(jobs), unit="frame", disable=None, leave=False) as progress:
         # The batches are those of evaluation, since another size can change a score's last digit.
         for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
-            scenes += _predict_batch(predictor, batch, outputs, tally)
+            _predict_batch(predictor, batch, outputs, tally)
             progress.update(len(batch))
-            if len(scenes) >= FRAMES_IN_A_PAGE:
-                outputs.write_page(scenes[:FRAMES_IN_A_PAGE])
-                del scenes[:FRAMES_IN_A_PAGE]
-    if scenes:
-        outputs.write_page(scenes)
+    outputs.write_page()
     return tally
 
 
-def _predict_batch(
-    predictor: Predictor, jobs: Sequence[Job], outputs: Outputs, tally: Tally
-) -> list[Scene]:
-    read, inputs, scenes = [], [], []
+def _predict_batch(predictor: Predictor, jobs: list[Job], outputs: Outputs, tally: Tally) -> None:
+    read, inputs = [], []
     for job in jobs:
         with _reporting(tally, UserError, OSError):
             frame = predictor.as_seen(job.read(predictor.sensors))
@@ -138,12 +130,11 @@ def _predict_batch(
             read.append((job, frame))
     knows_one_view = Sensors.LIDAR in predictor.sensors and not predictor.cfg.INPUT.LIDAR.ALL_ROUND
     for (job, frame), found in zip(read, predictor.detect(inputs) if inputs else []):
-        with _reporting(tally, UserError):  # a disk that takes no more ends the run
-            scenes.append(outputs.write(job.name, job.source, frame, found))
+        with _reporting(tally, UserError):  # not OSError: a full disk ends the command
+            outputs.write(job.name, job.source, frame, found)
             tally.frames += 1
             tally.detections += len(found.names)
             tally.uncropped += knows_one_view and frame.calibration is None
-    return [scene for scene in scenes if scene]
 
 
 @contextmanager

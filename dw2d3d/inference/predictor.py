@@ -16,7 +16,7 @@ from torch import nn
 
 from dw2d3d.checkpoint.checkpointer import Checkpointer
 from dw2d3d.checkpoint.saved_config import saved_config
-from dw2d3d.checkpoint.weights import read_weights
+from dw2d3d.checkpoint.weights import read_checkpoint
 from dw2d3d.config.defaults import default_config
 from dw2d3d.config.loading import apply_overrides
 from dw2d3d.config.values import Source, default_values, get_key, set_key
@@ -68,7 +68,7 @@ class Predictor:
         self._noted: set[str] = set()
 
     def __call__(self, source: Any, *, image: Any = None, calibration: Any = None) -> Found:
-        """The frame's `boxes`, class `names` and `scores`, best first.
+        """Return the frame's `boxes`, class `names` and `scores`, best first.
 
         Args:
             source: a scan's or an image's file, (N, 3 or more) points, or an image in memory.
@@ -121,14 +121,14 @@ def _plain(value: Any) -> Any:
 def load_trained(
     source: str | Path, overrides: Sequence[str] = (), score: float | None = None
 ) -> tuple[Resolved, nn.Module]:
-    """The config and model of a checkpoint, or of a run folder's last one.
+    """Load the config and model of a checkpoint, or of a run folder's last one.
 
     Args:
         overrides: KEY VALUE pairs, laid over the config that it was trained with.
         score: the model's score threshold is lowered to this, if it is higher.
     """
     source, cfg = _file_of(source), default_config()
-    checkpoint, known = read_weights(source, cfg), default_values()
+    checkpoint, known = read_checkpoint(source), default_values()
     if not (saved := saved_config(checkpoint)):
         raise UserError(
             f"{source} holds weights, but no config and classes. Give a checkpoint that "

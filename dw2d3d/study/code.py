@@ -89,7 +89,7 @@ class ImportedCode:
         return used
 
     def _read_by(self, tree: ast.AST) -> Iterator[str]:
-        """Names count across modules, and a string may be one that a registry looks up."""
+        """Yield the names that it may read in any module, and strings, as registries take those."""
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):
                 yield node.id
@@ -102,7 +102,7 @@ class ImportedCode:
 
 
 def weighting_code(definition: Any, weighting: str) -> list[str]:
-    """The statements of its module that define or register it, or give a name that those use."""
+    """List the statements that define or register a weighting, and those that they rely on."""
     statements = ast.parse(Path(inspect.getfile(definition)).read_bytes()).body
     lines, first = inspect.getsourcelines(definition)
     last, names = first + len(lines) - 1, factors_of(weighting)
@@ -112,7 +112,7 @@ def weighting_code(definition: Any, weighting: str) -> list[str]:
         if statement.lineno <= last <= (statement.end_lineno or 0)
         or any(isinstance(n, ast.Constant) and n.value in names for n in ast.walk(statement))
     ]
-    for statement in used:  # which grows
+    for statement in used:  # the list grows as it is read
         read = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
         used += [s for s in statements if s not in used and read & _set_by(s)]
     return [ast.unparse(statement) for statement in statements if statement in used]
@@ -186,7 +186,7 @@ def _modules(imports: Sequence[str]) -> list[tuple[Path, ast.Module]]:
 
 
 def _imported_by(tree: ast.Module, package: str) -> Iterator[str]:
-    """Each name that may be a module's, also of imports within functions."""
+    """Yield each imported name that may be a module, also from imports within functions."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -20,15 +20,12 @@ from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.structures import Sensors
 from dw2d3d.structures.text import parse_json
 from dw2d3d.study.definition import Study
-from dw2d3d.study.findings import findings
 from dw2d3d.study.job import carry_out
 from dw2d3d.study.launchers import Local, Slurm
-from dw2d3d.study.plan import Plan, check_plan, plan_study
-from dw2d3d.study.report import writing as report
+from dw2d3d.study.plan import Plan, check_plan
+from dw2d3d.study.report.writing import FILES, Figures, write_report
 from dw2d3d.study.runs import claim
 from dw2d3d.study.schedule import Progress, fails_with_its_start, run_all
-
-Figures = dict[str, Any]  # as in report.json
 
 
 def run_study(
@@ -45,7 +42,7 @@ def run_study(
     foreign = _foreign_reports(folder)
     if not overwrite:
         _refuse_to_replace(foreign)
-    plan = plan_study(study, folder, overrides)
+    plan = Plan(study, folder, overrides)
     check_plan(plan)
     if outdated := plan.folders.outdated:
         print(
@@ -65,19 +62,19 @@ def run_study(
             run_all(runs, Local(study.imports, device, jobs))
         else:
             run_all(runs, Slurm(study.imports, slurm, jobs))
-        return _report(plan, folder, smoke=False)
+        return write_report(plan, folder)
 
 
 def report_study(study: Study, folder: Path, overrides: Sequence[str] = ()) -> Figures:
     """Write the report of the runs that have ended, even while the study goes on."""
     folder = folder.expanduser().resolve()
-    plan = plan_study(study, folder, overrides)
+    plan = Plan(study, folder, overrides)
     if not any(run.folder.exists() for run in plan.in_order()):
         raise UserError(
             f"{folder} has no run of this study: give the options, data and code that it had"
         )
     _refuse_to_replace(_foreign_reports(folder))
-    return _report(plan, folder, smoke=False)
+    return write_report(plan, folder)
 
 
 def smoke_test(study: Study, folder: Path, overrides: Sequence[str] = ()) -> tuple[Figures, Path]:
@@ -94,18 +91,12 @@ def smoke_test(study: Study, folder: Path, overrides: Sequence[str] = ()) -> tup
                 carry_out(run, study.imports, run.config["MODEL.DEVICE"])
             progress.ended(run)
         folder.mkdir(parents=True, exist_ok=True)
-        return _report(plan, folder, smoke=True), folder
-
-
-def _report(plan: Plan, folder: Path, smoke: bool) -> Figures:
-    figures = {"smoke": smoke, **findings(plan)}
-    report.write_report(plan, figures, folder)
-    return figures
+        return write_report(plan, folder, smoke=True), folder
 
 
 def _foreign_reports(folder: Path) -> list[Path]:
     """List the files under a report's names that no study's runs could make again."""
-    found = [folder / name for name in report.FILES if (folder / name).exists()]
+    found = [folder / name for name in FILES if (folder / name).exists()]
     with suppress(OSError, ValueError, LookupError, TypeError):
         is_smoke = parse_json((folder / "report.json").read_bytes(), folder)["smoke"]
         if is_smoke or any(folder.glob("runs/*/plan.json")):
@@ -126,12 +117,12 @@ def _toy_plan(study: Study, folder: Path, overrides: Sequence[str]) -> Plan:
     study = study._replace(seeds=study.seeds[:1])
     for name, detector in study.detectors.items():
         try:
-            check_plan(plan_study(study._replace(detectors={name: detector}), folder, overrides))
+            check_plan(Plan(study._replace(detectors={name: detector}), folder, overrides))
         except MissingData as error:
             print(f"note: {error.args[0]} is missing, so {name} is not checked against its data")
     toys = {name: detector._replace(metric=None) for name, detector in study.detectors.items()}
     shrink = partial(_shrink, folder, set())
-    return plan_study(study._replace(detectors=toys), folder, overrides, shrink)
+    return Plan(study._replace(detectors=toys), folder, overrides, shrink)
 
 
 def _shrink(folder: Path, built: set[str], cfg: CfgNode) -> None:

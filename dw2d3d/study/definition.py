@@ -49,7 +49,7 @@ class Study(NamedTuple):
 
 
 def study_of_config(config: str, weighting: str) -> Study:
-    """One config against itself with DW off."""
+    """Make the study that compares one config with itself with DW off."""
     name = Path(config).stem
     detectors = {name.replace("_dw", ""): Detector(Recipe(config))}
     return Study(name, f"{name} against its baseline", detectors, {weighting: {}})
@@ -141,7 +141,7 @@ def _find(path: Path) -> Path:
 
 
 def _named(entry: _Entry) -> list[_Entry]:
-    """A mapping's entries. In a list, each item is its own name."""
+    """List a mapping's entries. In a list, each item is its own name."""
     if isinstance(entry.value, Section):
         named = entry.children()
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -64,10 +65,11 @@ def _mixes_revisions(arms: Mapping[str, Sequence[Run]], arm: str) -> bool:
 def _comparisons(plan: Plan, detector: str) -> Iterator[dict[str, Any]]:
     arms = plan.runs[detector]
     domain = "3d" if spec_of(arms[BASELINE][0].cfg()).pipeline.sensors.is_3d else "2d"
-    for dataset, results, keys in _by_test_set(arms):
-        headlines = (key for pattern in _HEADLINES for key in keys if re.fullmatch(pattern, key))
+    for dataset in arms[BASELINE][0].config["DATASETS.TEST"]:
+        table = _scores(arms, dataset)
+        headlines = (key for pattern in _HEADLINES for key in table if re.fullmatch(pattern, key))
         metric = plan.study.detectors[detector].metric or next(headlines, None)
-        scores = {arm: [_score(each, metric) for each in results[arm]] for arm in arms}
+        scores = table[metric or ""]
         baseline = dict(zip(("baseline_mean", "baseline_sd"), mean_and_sd(scores[BASELINE])))
         for arm in plan.study.arms:
             yield {
@@ -84,19 +86,17 @@ def _comparisons(plan: Plan, detector: str) -> Iterator[dict[str, Any]]:
 
 
 def _class_rows(plan: Plan, detector: str) -> Iterator[dict[str, Any]]:
-    """The mean and sd of each arm, for each class and for all (None)."""
+    """Yield each arm's mean and sd for each class, and for all classes together (None)."""
     arms = plan.runs[detector]
-    for dataset, results, keys in _by_test_set(arms):
-        for match in filter(None, map(_BY_CLASS.fullmatch, keys)):
+    for dataset in arms[BASELINE][0].config["DATASETS.TEST"]:
+        table = _scores(arms, dataset)
+        for match in filter(None, map(_BY_CLASS.fullmatch, table)):
             yield {
                 "detector": detector,
                 "dataset": dataset,
                 "metric": match["kind"] or match["kind2"] or match["kind3"],
                 "class": match["name"] or match["name2"] or match["name3"],
-                "arms": {
-                    arm: _rounded(mean_and_sd([_score(each, match[0]) for each in results[arm]]))
-                    for arm in arms
-                },
+                "arms": {arm: _rounded(mean_and_sd(table[match[0]][arm])) for arm in arms},
             }
 
 
@@ -107,14 +107,14 @@ def _arm_row(runs: Sequence[Run], baseline: Run) -> dict[str, Any]:
         "arm": first.arm,
         "steps": first.steps,
         "changes": {key: v for key, v in first.config.items() if v != baseline.config[key]},
-        "training_seconds": [training_seconds(run) for run in runs],
+        "training_seconds": [_training_seconds(run) for run in runs],
         "detected_shares": [_detected_share(run) for run in runs],
         "folders": [f"runs/{run.folder.name}" for run in runs],
     }
 
 
-def training_seconds(run: Run) -> float | None:
-    """The time of its steps alone, each counted once however often the run was stopped."""
+def _training_seconds(run: Run) -> float | None:
+    """Add up the time of its steps, counting each once however often the run was stopped."""
     seconds, done = 0.0, 0.0
     for line in run.log():
         if "time" in line:
@@ -129,20 +129,14 @@ def _detected_share(run: Run) -> float | None:
     return round(fmean(shares), 3) if shares and run.finished else None
 
 
-def _by_test_set(
-    arms: Mapping[str, Sequence[Run]],
-) -> Iterator[tuple[str, dict[str, list[dict[str, float]]], list[str]]]:
-    """Yield each test set's name, each arm's results on it by seed, and all their keys."""
-    outcomes = {arm: [run.outcome().get("results", {}) for run in arms[arm]] for arm in arms}
-    for dataset in arms[BASELINE][0].config["DATASETS.TEST"]:
-        results = {arm: [each.get(dataset, {}) for each in outcomes[arm]] for arm in arms}
-        keys = dict.fromkeys(key for of_arm in results.values() for each in of_arm for key in each)
-        yield dataset, results, list(keys)
-
-
-def _score(results: dict[str, float], metric: str | None) -> float | None:
-    score = results.get(metric or "", math.nan)
-    return score if math.isfinite(score) else None
+def _scores(arms: Mapping[str, Sequence[Run]], dataset: str) -> dict[str, dict[str, list[Any]]]:
+    """Tabulate a test set's scores by metric, arm and seed. A missing or NaN score is None."""
+    table: dict[str, Any] = defaultdict(lambda: {arm: [None] * len(arms[arm]) for arm in arms})
+    for arm, runs in arms.items():
+        for seed, run in enumerate(runs):
+            for metric, score in run.outcome().get("results", {}).get(dataset, {}).items():
+                table[metric][arm][seed] = score if math.isfinite(score) else None
+    return table
 
 
 def _rounded(values: Sequence[float | None]) -> list[float | None]:

@@ -39,7 +39,7 @@ class _Data(NamedTuple):
 
 
 class Inputs:
-    """Reads each data set once."""
+    """Works out the digests of a study's runs, reading each data set only once."""
 
     def __init__(self, imports: Sequence[str]) -> None:
         self._datasets: dict[tuple[Any, ...], _Data] = {}
@@ -66,7 +66,7 @@ class Inputs:
         others = {s: text for s, text in texts.items() if not any(text in each for each in own)}
         if others:
             inputs["imports"] = _digest(others.values())
-        modules = {self._code.files[s] for s in others if not hasattr(s, "names")}  # but imports
+        modules = {self._code.files[s] for s in others if not hasattr(s, "names")}  # not imports
         return Digests(inputs, max([edited, *(module.stat().st_mtime for module in modules)]))
 
     def _read(self, cfg: CfgNode, name: str) -> _Data:
@@ -90,7 +90,7 @@ def _files(frame: Frame) -> list[str | Path]:
 
 
 def _labels(dataset: Dataset, sensors: Sensors) -> Iterator[Any]:
-    """The classes, each frame's labels, and the sizes of its files."""
+    """Yield the classes, then each frame's labels and file sizes, under format 1's names."""
     yield list(dataset.classes)
     for frame in dataset.frames:
         labels, camera = frame.labels, frame.calibration

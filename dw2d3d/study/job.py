@@ -6,8 +6,7 @@ import platform
 import subprocess
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,7 @@ import detectron2
 import torch
 
 import dw2d3d
-from dw2d3d.config import load_config
-from dw2d3d.config.loading import import_modules
+from dw2d3d.config import import_modules, load_config
 from dw2d3d.engine import train
 from dw2d3d.engine.folder.files import remove_checkpoints, remove_run
 from dw2d3d.errors import UserError
@@ -32,8 +30,7 @@ def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
             return
         try:
             import_modules(imports)
-            with _as_planned(run, imports):
-                outcome = _train(run, device)
+            outcome = _train_as_planned(run, imports, device)
         except (UserError, OSError) as error:
             run.record("failed", error=str(error))
         except Exception:
@@ -43,16 +40,16 @@ def carry_out(run: Run, imports: Sequence[str], device: str) -> None:
             remove_checkpoints(run.folder, keeping="model_final.pth")
 
 
-@contextmanager
-def _as_planned(run: Run, imports: Sequence[str]) -> Iterator[None]:
+def _train_as_planned(run: Run, imports: Sequence[str], device: str) -> dict[str, Any]:
     """A job may start days after its plan was made, and reads its data for as long as it runs."""
     cfg = run._replace(start_from=None).cfg()
     if _differ(run, Inputs(imports).digests(cfg).inputs):
         raise UserError("its data, weights or imported code changed after the study began")
-    yield
+    outcome = _train(run, device)
     if _differ(run, Inputs(()).data_digests(cfg).inputs):
         remove_run(run.folder)  # or it would be resumed, if the data were changed back
         raise UserError("its data changed while it trained")
+    return outcome
 
 
 def _differ(run: Run, inputs: dict[str, Any]) -> bool:
@@ -65,9 +62,6 @@ def _train(run: Run, device: str) -> dict[str, Any]:
     start, steps = time.perf_counter(), run.steps - run.steps_logged()
     results = train(cfg, resume=True)
     trained = load_config(run.folder / "config.yaml", ["MODEL.DEVICE", device])
-    detections = (
-        sample_detections(trained, run.folder / "model_final.pth") if run.arm is not None else []
-    )
     return {
         "results": results,
         "revision": REVISION,
@@ -75,7 +69,7 @@ def _train(run: Run, device: str) -> dict[str, Any]:
         "seconds_per_step": (time.perf_counter() - start) / steps if steps > 0 else None,
         "classes": list(trained.DATASETS.CLASSES),
         "point_range": list(trained.MODEL.POINT_RANGE),
-        "detections": detections,
+        "detections": [] if run.arm is None else sample_detections(trained, run.folder),
     }
 
 
@@ -91,7 +85,7 @@ def _versions(device: str) -> dict[str, str]:
 
 
 def _commit() -> list[str]:
-    """The commit of a clone, with "-dirty" if it has changes."""
+    """Describe the commit of a clone, with "-dirty" if it has changes."""
     root = Path(dw2d3d.__file__).parents[1]
     if not (root / ".git").exists():
         return []

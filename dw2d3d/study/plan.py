@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -36,17 +35,36 @@ from dw2d3d.study.runs import Run, RunFolders, plain_config
 _CHECKPOINTS = 10  # so a kill costs a tenth of a run at most
 _OWN = ("DATASETS.", "MODEL.DW.ENABLED")  # a shared run has these only if it sets them itself
 
-Adapter = Callable[[CfgNode], None]
 
+class Plan:
+    """A study's runs. Making it checks each config and reads each data set, but writes nothing.
 
-class Plan(NamedTuple):
-    study: Study
-    runs: dict[str, dict[str, list[Run]]]  # by detector and arm, one for each seed
-    inputs: Inputs
-    folders: RunFolders
+    Args:
+        adapt: makes the last edits to each config.
+
+    Attributes:
+        runs: by detector and arm, one for each seed.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        folder: Path,
+        overrides: Sequence[str] = (),
+        adapt: Callable[[CfgNode], None] = lambda cfg: None,
+    ) -> None:
+        count = len(study.detectors) * (len(study.arms) + 1) * len(study.seeds)
+        if count > MAX_RUNS:
+            raise UserError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
+        if set(overrides[::2]) & set(OF_THE_STUDY):
+            raise UserError("a study sets each run's SEED and OUTPUT_DIR: use --seeds and --output")
+        import_modules(study.imports)
+        self.study, self.overrides, self.adapt = study, overrides, adapt
+        self.inputs, self.folders = Inputs(study.imports), RunFolders(folder / "runs")
+        self.runs = {name: self._runs_of(name) for name in study.detectors}
 
     def in_order(self) -> list[Run]:
-        """Each run once, seed by seed, so that mistakes show early and arms advance together."""
+        """List each run once, seed by seed, so mistakes show early and arms advance together."""
         cells = [runs for arms in self.runs.values() for runs in arms.values()]
         ordered: dict[Path, Run] = {}
         for runs_of_seed in zip(*cells):
@@ -55,28 +73,7 @@ class Plan(NamedTuple):
                     ordered.setdefault(each.folder, each)
         return list(ordered.values())
 
-
-def plan_study(
-    study: Study, folder: Path, overrides: Sequence[str] = (), adapt: Adapter | None = None
-) -> Plan:
-    """Check each config and read each data set, but write nothing. `adapt` edits configs last."""
-    count = len(study.detectors) * (len(study.arms) + 1) * len(study.seeds)
-    if count > MAX_RUNS:
-        raise UserError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
-    if set(overrides[::2]) & set(OF_THE_STUDY):
-        raise UserError("a study sets SEED and OUTPUT_DIR for each run: use --seeds and --output")
-    import_modules(study.imports)
-    planner = _Planner(study, folder, overrides, adapt or (lambda cfg: None))
-    runs = {name: planner.runs_of(name) for name in study.detectors}
-    return Plan(study, runs, planner.inputs, planner.folders)
-
-
-class _Planner:
-    def __init__(self, study: Study, folder: Path, overrides: Sequence[str], adapt: Adapter):
-        self.study, self.overrides, self.adapt = study, overrides, adapt
-        self.inputs, self.folders = Inputs(study.imports), RunFolders(folder / "runs")
-
-    def runs_of(self, name: str) -> dict[str, list[Run]]:
+    def _runs_of(self, name: str) -> dict[str, list[Run]]:
         detector, runs = self.study.detectors[name], {}
         with _blaming(name, BASELINE):
             base = self._load(detector.recipe)

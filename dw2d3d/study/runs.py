@@ -79,7 +79,7 @@ class Run(NamedTuple):
         return max((int(line["iteration"]) + 1 for line in self.log()), default=0)
 
     def log(self) -> list[dict[str, float]]:
-        """The lines of metrics.json, but not those that a kill cut short or a resume repeated."""
+        """Read metrics.json, without the lines that a kill cut short or a resume repeated."""
         path, lines = self.folder / "metrics.json", {}
         for text in path.read_bytes().splitlines() if path.exists() else []:
             with suppress(ValueError):
@@ -102,7 +102,7 @@ class RunFolders:
             if "files" not in plan["inputs"]
         }
         self.unsaved: dict[Path, dict[str, Any]] = {}
-        self.outdated: list[Path] = []  # those of them that may have had other files
+        self.outdated: list[Path] = []  # undigested runs whose files may have changed since
 
     def find(
         self, label: str, config: dict[str, Any], inputs: dict[str, Any], edited: float

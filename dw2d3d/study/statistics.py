@@ -30,7 +30,7 @@ class Difference(NamedTuple):
 
 
 def differences(pairs: Sequence[tuple[Scores, Scores]]) -> list[Difference]:
-    """For each baseline and arm, with verdicts that are corrected for the number of pairs.
+    """Test each (baseline, arm) pair, with verdicts that are corrected for the number of pairs.
 
     A pair that lacks a run gets no verdict: the runs that fail are seldom a random sample.
     """
@@ -43,7 +43,7 @@ def differences(pairs: Sequence[tuple[Scores, Scores]]) -> list[Difference]:
 
 
 def with_power(difference: Difference, baseline: Scores, arm: Scores, tests: int) -> Difference:
-    """Adds what a t-test at LEVEL / `tests` finds with POWER, if the spread is as observed."""
+    """Add what a t-test at LEVEL / `tests` finds with POWER, if the spread is as observed."""
     if difference.p is None or difference.delta is None:
         return difference
     spread = math.sqrt((variance(known(baseline)) + variance(known(arm))) / 2)
@@ -57,7 +57,7 @@ def with_power(difference: Difference, baseline: Scores, arm: Scores, tests: int
 
 
 def seeds_needed(effect: float, level: float) -> int | None:
-    """For a gain of `effect` standard deviations; None if that takes more than MOST_SEEDS."""
+    """Count the seeds that find a gain of `effect` standard deviations; None past MOST_SEEDS."""
     if _power(effect, MOST_SEEDS, level) < POWER:
         return None
     if _power(effect, 2, level) >= POWER:

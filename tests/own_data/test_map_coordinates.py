@@ -49,9 +49,8 @@ def test_a_near_origin_trains_as_a_far_one(lidar_folder, offset):
     for each in (UTM, np.array(offset)):
         name = f"lidar:{lidar_folder(moved(lambda _, each=each: each))}"
         pipeline = pipeline_of(derived("pointpillars_dw_small", name))
-        scenes = pipeline.augment(pipeline.training_batches(pipeline.load(name).frames)[range(1)])[
-            0
-        ]
+        frames = pipeline.load(name).frames
+        scenes, _ = pipeline.augment(pipeline.training_batches(frames)[range(1)])
         batches.append(scenes.boxes[scenes.labels >= 0])
     np.testing.assert_allclose(*batches, atol=1e-3)
 
@@ -117,10 +116,12 @@ def test_indoor_scenes_on_the_map_train_and_predict_as_at_the_origin(train_net, 
         labels._replace(boxes=labels.boxes + np.r_[UTM, 0, 0, 0, 0]).write(file)
     still = [x for key in ("MAX_TURN", "MAX_SCALING") for x in (f"INPUT.LIDAR.{key}", 0)]
     predictor = Predictor(train_net("votenet_dw", *still, data=far), score=0)
-    predictor.cfg.SEED, offsets, found = 0, [], []
+    seeded, offsets, found = predictor.cfg.clone(), [], []
+    seeded.defrost()
+    seeded.SEED = 0
     for folder in (rooms, far):
         frames = predictor.pipeline.load(f"sunrgbd:{folder}").frames
-        batch = predictor.pipeline.training_batches(frames)[range(1)]
+        batch = pipeline_of(seeded).training_batches(frames)[range(1)]
         offsets.append(batch.points[0] - batch.boxes[0, 0, :3])
         found.append(predictor(frames[0].scan).boxes)
     np.testing.assert_allclose(*offsets, atol=1e-4)

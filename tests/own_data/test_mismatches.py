@@ -84,9 +84,8 @@ def test_a_split_may_name_a_frame_with_a_space(lidar_folder):
     for file in folder.glob("*/f0.*"):
         file.rename(file.with_stem("scan (2)"))
     (folder / "ImageSets/one.txt").write_text("scan (2)\n")
-    assert [x.name for x in load_dataset(f"lidar:{folder}:one", Sensors.LIDAR).frames] == [
-        "scan (2)"
-    ]
+    (frame,) = load_dataset(f"lidar:{folder}:one", Sensors.LIDAR).frames
+    assert frame.name == "scan (2)"
 
 
 def test_overwriting_spares_what_is_not_ours(train_net, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from dw2d3d.cli import main
-from dw2d3d.inference import predicting
+from dw2d3d.inference import outputs
 
 JSON = ("--formats", "json")
 
@@ -29,7 +29,7 @@ def boxes(path):
 def test_a_data_set_gives_every_format_and_kitti_text_is_scored(
     pillars, streets, predict, monkeypatch, capsys
 ):
-    monkeypatch.setattr(predicting, "FRAMES_IN_A_PAGE", 2)
+    monkeypatch.setattr(outputs, "FRAMES_IN_A_PAGE", 2)
     folder, split = predict(pillars, f"kitti:{streets}:val"), streets / "ImageSets/val.txt"
     frames = split.read_text().split()
     own = [name + end for name in frames for end in (".json", ".txt", "_bev.png", "_image.png")]
@@ -94,11 +94,11 @@ def test_a_photo_is_detected_and_drawn_upright(fcos, streets, predict, tmp_path)
     photos.mkdir()
     image = Image.open(shutil.copy(next(streets.glob("training/image_2/*")), photos / "plain.png"))
     exif[0x0112] = 6
-    image.transpose(Image.Transpose.ROTATE_90).save(photos / "turned.PNG", exif=exif)
+    image.transpose(Image.Transpose.ROTATE_90).save(photos / "rotated.PNG", exif=exif)
     folder = predict(fcos, photos, "--score", 0)
-    assert boxes(folder / "plain.json") == boxes(folder / "turned.json") != []
-    plain, turned = (np.array(Image.open(folder / f"{x}_image.png")) for x in ("plain", "turned"))
-    assert np.array_equal(plain, turned) and not np.array_equal(plain, image)
+    assert boxes(folder / "plain.json") == boxes(folder / "rotated.json") != []
+    plain, rotated = (np.array(Image.open(folder / f"{x}_image.png")) for x in ("plain", "rotated"))
+    assert np.array_equal(plain, rotated) and not np.array_equal(plain, image)
     with pytest.raises(SystemExit, match="the detector is 2D"):
         predict(fcos, photos, "--formats", "json,html")
 

@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -107,6 +108,8 @@ def test_a_failed_run_is_reported_and_the_others_go_on(compare, tmp_path, body):
 def test_a_killed_study_ends_as_an_unbroken_one(compare, started, quick, tmp_path):
     study, longer = "detectors: [fcos_dw]\nseeds: 1\narms: [dw*ghm]", ["SOLVER.MAX_ITER", "80"]
     unbroken = compare(study, *longer)
+    baseline = started[0].folder  # copied, so that only the arm is trained twice
+    shutil.copytree(baseline, tmp_path / "killed/runs" / baseline.name)
     command = [sys.executable, "-m", "dw2d3d", "compare", tmp_path / "study.yaml", "--demo"]
     command += ["--output", tmp_path / "killed", *quick, *longer]
     process = subprocess.Popen(command, cwd=ROOT, start_new_session=True)
@@ -181,17 +184,9 @@ def test_every_shipped_study_passes_its_smoke_test(file, tmp_path):
 )
 def test_the_smoke_test_shows_a_mistake(study, cause, quick, tmp_path):
     (tmp_path / "s.yaml").write_text(study)
+    options = ["--smoke", "--output", str(tmp_path / "o"), *quick]
     with pytest.raises(SystemExit, match=cause):
-        main(
-            [
-                "compare",
-                str(tmp_path / "s.yaml"),
-                "--smoke",
-                "--output",
-                str(tmp_path / "o"),
-                *quick,
-            ]
-        )
+        main(["compare", str(tmp_path / "s.yaml"), *options])
 
 
 def test_reports_are_replaced_only_if_they_can_be_made_again(compare, started, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from dw2d3d.config.loading import import_modules
 from dw2d3d.errors import UserError
 from dw2d3d.study.definition import Detector, Recipe, Study
-from dw2d3d.study.plan import plan_study
+from dw2d3d.study.plan import Plan
 
 STUDY = Study("s", "s", {"A": Detector(Recipe("fcos_dw"))}, {"DW": {}}, range(2), demo=True)
 
@@ -17,7 +17,7 @@ STUDY = Study("s", "s", {"A": Detector(Recipe("fcos_dw"))}, {"DW": {}}, range(2)
 @pytest.fixture
 def folders(tmp_path, quick):
     def plan(*overrides, **changes):
-        plan = plan_study(STUDY._replace(**changes), tmp_path / "out", [*quick, *overrides])
+        plan = Plan(STUDY._replace(**changes), tmp_path / "out", [*quick, *overrides])
         plan.folders.save()
         return {run.folder for run in plan.in_order()}
 
@@ -100,7 +100,7 @@ def test_a_plan_of_a_newer_format_is_refused(folders):
 def test_a_first_stage_is_planned_once_for_all_arms_and_seeds(tmp_path, rooms):
     study = STUDY._replace(detectors={"A": Detector(Recipe("imvotenet_dw"))})
     data = ["DATASETS.TRAIN", f"sunrgbd:{rooms}:train", "DATASETS.TEST", f"sunrgbd:{rooms}:val"]
-    stage, *runs = plan_study(study, tmp_path, data).in_order()
+    stage, *runs = Plan(study, tmp_path, data).in_order()
     assert stage.config["MODEL.META_ARCHITECTURE"] == "GeneralizedRCNN" and len(runs) == 4
     assert {run.cfg().MODEL.WEIGHTS for run in runs} == {str(stage.folder / "model_final.pth")}
 

@@ -11,7 +11,7 @@ import pytest
 
 from dw2d3d.cli import main
 from dw2d3d.study.definition import read_study
-from dw2d3d.study.plan import plan_study
+from dw2d3d.study.plan import Plan
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -47,7 +47,7 @@ def test_format_1_does_not_stand_for_scans_mended_since(
     scan = Path("scans/points/0.npy")
     np.save(scan, np.load(scan) + np.float32(0.1))
     os.utime(scan, (0, 0 if opened_before else time.time() + 1))
-    plan = plan_study(read_study("out/study.yaml"), tmp_path / "out")
+    plan = Plan(read_study("out/study.yaml"), tmp_path / "out")
     assert not any(run.finished for run in plan.in_order())
 
 

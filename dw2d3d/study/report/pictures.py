@@ -11,11 +11,11 @@ import torch
 from detectron2.config import CfgNode
 from PIL import Image
 
-from dw2d3d.data.transforms.origin import range_about
+from dw2d3d.data.transforms.origin import range_in
 from dw2d3d.engine.run import load_detector
 from dw2d3d.modeling.build import spec_of
 from dw2d3d.ops import paired_iou_2d, pairwise_iou_3d
-from dw2d3d.structures import Found, Frame, Sensors
+from dw2d3d.structures import Found, Frame, Labels, Sensors
 from dw2d3d.study.runs import Run
 from dw2d3d.viz.frames import draw_frame
 
@@ -38,39 +38,35 @@ class Gallery(NamedTuple):
 
 
 @torch.no_grad()
-def sample_detections(cfg: CfgNode, checkpoint: Path) -> list[dict[str, Any]]:
+def sample_detections(cfg: CfgNode, folder: Path) -> list[dict[str, Any]]:
     """Detect in a sample of the first test set, keeping as many boxes as a frame has objects.
 
     A threshold on the score would favour whichever arm is the more confident.
     """
-    (cfg, _, _, testing), model = load_detector(cfg, str(checkpoint))
+    (cfg, _, _, testing), model = load_detector(cfg, str(folder / "model_final.pth"))
     spec, frames, samples = spec_of(cfg), testing[cfg.DATASETS.TEST[0]].frames, []
     pipeline = spec.pipeline(cfg)
     for index in np.linspace(0, len(frames) - 1, min(FRAMES, len(frames)), dtype=int).tolist():
-        given = pipeline.test_input(frames[index])
-        instances = spec.detect(model, [given])[0]["instances"]
+        instances = spec.detect(model, [pipeline.test_input(frames[index])])[0]["instances"]
         count = len(frames[index].labels.of_classes(cfg.DATASETS.CLASSES).names)
         best = instances.scores.argsort(descending=True, stable=True)[:count]
         found = Found.of(instances[best], cfg.DATASETS.CLASSES)
         boxes, scores = (x.astype(float).round(3).tolist() for x in (found.boxes, found.scores))
         samples.append({"index": index, "boxes": boxes, "names": found.names, "scores": scores})
         if Sensors.LIDAR in spec.pipeline.sensors:  # so that its picture shows where the scan is
-            samples[-1]["point_range"] = range_about(given["origin"], cfg)
+            samples[-1]["point_range"] = range_in(frames[index], cfg)
     return samples
 
 
 def gallery(baseline: Run, arm: Run, test_frames: Sequence[Frame]) -> Gallery:
-    """The frames that favour the arm most and, so as not to flatter it, the baseline most."""
-    outcomes = baseline.outcome(), arm.outcome()
-    frames = []
-    for samples in zip(*(outcome["detections"] for outcome in outcomes)):
+    """Draw the frames that favour the arm most and, so as not to flatter it, the baseline most."""
+    outcome, frames = baseline.outcome(), []
+    for samples in zip(outcome["detections"], arm.outcome()["detections"]):
         frame = test_frames[samples[0]["index"]]
-        scored = frame.labels.of_classes(outcomes[0]["classes"])
-        boxes, names = scored.boxes, scored.names
-        both = [_found(sample, boxes.shape[1]) for sample in samples]
-        place = samples[0].get("point_range", outcomes[0]["point_range"])
-        counts = [_count_found(each, boxes, names) for each in both]
-        frames.append((frame, place, boxes, both, counts))
+        truth = frame.labels.of_classes(outcome["classes"])
+        both = [_found(sample, truth.boxes.shape[1]) for sample in samples]
+        place = samples[0].get("point_range", outcome["point_range"])
+        frames.append((frame, place, truth.boxes, both, [_count_found(x, truth) for x in both]))
     leads = np.array([counts[1] - counts[0] for *_, counts in frames])
     order = np.argsort(-leads, kind="stable")
     better, worse = order[leads[order] > 0], order[leads[order] < 0][::-1]
@@ -87,9 +83,9 @@ def _found(sample: dict[str, Any], columns: int) -> Found:
     return Found(boxes, sample["names"], np.array(sample["scores"]))
 
 
-def _count_found(found: Found, boxes: np.ndarray, names: np.ndarray) -> int:
+def _count_found(found: Found, truth: Labels) -> int:
     """Count the ground-truth objects that a detection of their class overlaps by LEAST_IOU."""
-    a, b = (torch.tensor(each, dtype=torch.float64) for each in (found.boxes, boxes))
+    a, b = (torch.tensor(each, dtype=torch.float64) for each in (found.boxes, truth.boxes))
     ious = paired_iou_2d(a[:, None], b) if b.shape[1] == 4 else pairwise_iou_3d(a, b)
-    same_class = np.array(found.names, dtype=str)[:, None] == names
+    same_class = np.array(found.names, dtype=str)[:, None] == truth.names
     return int(((ious.numpy() >= LEAST_IOU) & same_class).any(0).sum())

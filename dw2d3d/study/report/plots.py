@@ -57,7 +57,7 @@ def _as_svg(plot: Callable[..., Figure]) -> Callable[..., str]:
 
 @_as_svg
 def forest(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
-    """Each change and its interval. 2D and 3D stand side by side, and nothing is pooled."""
+    """Plot each change and its interval. 2D and 3D stand side by side, and nothing is pooled."""
     panels: dict[str, list[Any]] = defaultdict(list)
     for (domain, *_), group in groupby(
         comparisons, lambda row: (row["domain"], row["detector"], row["dataset"])
@@ -100,7 +100,7 @@ def _forest_row(ax: Axes, y: int, row: Any) -> None:
 
 @_as_svg
 def curves(logs: Mapping[str, Sequence[Log]], panels: Mapping[str, str]) -> Figure:
-    """For each logged key and its title, each arm's mean over its seeds, and their range."""
+    """Plot each arm's mean and range over its seeds. `panels` maps logged keys to titles."""
     figure = Figure((11, 5.6))
     axes = figure.subplots(2, 3, sharex=True).ravel()
     styles = [(colour, dashes) for dashes in _ARM_DASHES for colour in _ARM_COLOURS]
@@ -140,7 +140,7 @@ def _over_seeds(logs: Sequence[Log], key: str) -> np.ndarray:
 
 @_as_svg
 def weight_surfaces(variants: Sequence[tuple[str, float, float, float]]) -> Figure:
-    """The unnormalised weight of each (weighting, threshold, α, β), over lead and IoU."""
+    """Plot the unnormalised weight of each (weighting, threshold, α, β), over lead and IoU."""
     columns = min(len(variants), 3)
     rows = -(-len(variants) // columns)
     figure = Figure((4.2 * columns, 3.6 * rows))

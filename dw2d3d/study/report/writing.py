@@ -14,10 +14,13 @@ from PIL import Image
 
 from dw2d3d.data.io.atomic import write_text
 from dw2d3d.study.definition import BASELINE
+from dw2d3d.study.findings import findings
 from dw2d3d.study.plan import Plan
 from dw2d3d.study.report import pictures, plots, wording
 from dw2d3d.study.runs import write_json
 from dw2d3d.study.statistics import MOST_SEEDS, mean_and_sd
+
+Figures = dict[str, Any]  # as in report.json
 
 FILES = ("report.json", "report.md", "report.html", "forest.svg")
 
@@ -33,7 +36,8 @@ _CURVES = {
 }
 
 
-def write_report(plan: Plan, figures: dict[str, Any], folder: Path) -> None:
+def write_report(plan: Plan, folder: Path, *, smoke: bool = False) -> Figures:
+    figures = {"smoke": smoke, **findings(plan)}
     write_json(folder / "report.json", figures)
     forest = plots.forest(figures["comparisons"])
     write_text(folder / "forest.svg", forest)
@@ -44,9 +48,10 @@ def write_report(plan: Plan, figures: dict[str, Any], folder: Path) -> None:
         "sections": [_section(plan, figures, detector) for detector in plan.runs],
     }
     write_text(folder / "report.html", _render("report.html", {**figures, **page}))
+    return figures
 
 
-def _section(plan: Plan, figures: dict[str, Any], detector: str) -> dict[str, Any]:
+def _section(plan: Plan, figures: Figures, detector: str) -> dict[str, Any]:
     arms = plan.runs[detector]
     row = next(row for row in figures["comparisons"] if row["detector"] == detector)
     tests = arms[BASELINE][0].config["DATASETS.TEST"]

@@ -26,7 +26,7 @@ _WIDEST_PICTURED = 5000  # metres; a picture has a ring for every ten
 
 
 def default_recipe(name: str) -> str:
-    """The shipped config to check against: a 3D one, if the format has 3D boxes."""
+    """Choose the shipped config to check against: a 3D one, if the format has 3D boxes."""
     offered = Sensors.IMAGE if ":" not in name and "_2d_" in name else format_of(name).sensors
     return next((recipe for sensor, recipe in _RECIPES.items() if sensor in offered), "imvoxelnet")
 

@@ -60,7 +60,7 @@ def _fit(boxes: np.ndarray, images: np.ndarray) -> np.ndarray:
 
 
 def _check_files(report: Report, frames: list[Frame]) -> np.ndarray:
-    """The (N, 2) width and height of each image; the stated ones, if it cannot be read."""
+    """Report bad images, and return the (N, 2) widths and heights, as stated if unreadable."""
     sizes = [frame.size[::-1] for frame in frames]
     kinds: dict[str, list[str]] = {"image_size": [], "unreadable_images": []}
     faults = image_faults(frames)

@@ -99,7 +99,7 @@ class Fill(NamedTuple):
 
 
 def likeliest_mix_up(given: Fill, undone: dict[str, Fill]) -> tuple[str, str] | None:
-    """The kind and message of the mix-up whose undoing helps most, if that is beyond chance."""
+    """Return the kind and message of the mix-up whose undoing helps most, if beyond chance."""
     leads = {}
     for kind, fill in undone.items():
         before, after = (
