@@ -7,7 +7,6 @@ import torch
 from torch.nn import functional as F
 
 from dw2d3d.config import load_config
-from dw2d3d.data.pipelines.camera import CameraDraws
 from dw2d3d.modeling.build import build_detector, spec_of
 from dw2d3d.ops.fixed_shapes import trace
 from dw2d3d.structures import Scenes
@@ -92,8 +91,6 @@ def with_padding(batch, boxes=3, points=500):
     def masked(labels, count):
         return F.pad(labels, (0, count), value=-1)
 
-    if isinstance(batch, CameraDraws):
-        return batch._replace(draws=with_padding(batch.draws))
     if isinstance(batch, Scenes):
         return batch._replace(boxes=longer(batch.boxes, boxes), labels=masked(batch.labels, boxes))
     return batch._replace(
@@ -107,8 +104,6 @@ def with_padding(batch, boxes=3, points=500):
 
 
 def without_boxes(batch, frames):
-    if isinstance(batch, CameraDraws):
-        return batch._replace(draws=without_boxes(batch.draws, frames))
     names = ["labels"] if isinstance(batch, Scenes) else ["own_labels", "drawn_labels"]
     batch = copy.deepcopy(batch)
     for name in names:
@@ -118,8 +113,6 @@ def without_boxes(batch, frames):
 
 def without_points(batch, frames):
     """Above the range. An indoor scan has no range, and an empty one is loaded as zeros."""
-    if isinstance(batch, CameraDraws):
-        return batch._replace(draws=without_points(batch.draws, frames))
     points = batch.points.clone()
     points[frames] = 0 if isinstance(batch, Scenes) else points[frames] + 1000
     return batch._replace(points=points)
