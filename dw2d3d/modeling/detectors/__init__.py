@@ -1,6 +1,7 @@
 """One module and one `DetectorSpec` for each 3D detector. Importing one registers it."""
 
 from dw2d3d.modeling.detectors import (  # noqa: F401
+    centerpoint,
     imvotenet,
     imvoxelnet,
     mvxnet,

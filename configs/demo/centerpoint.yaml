@@ -1,0 +1,3 @@
+_BASE_: pointpillars.yaml
+MODEL:
+  CENTER_HEAD: {WIDTHS: [48], KERNEL: 1}
