@@ -7,6 +7,8 @@ import json
 import sys
 from pathlib import Path
 
+from dw2d3d.errors import UserError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     benchmarks = parser.add_subparsers(dest="benchmark", required=True)
@@ -26,6 +28,8 @@ def run(args: argparse.Namespace) -> None:
     from dw2d3d.structures.kitti_objects import CLASSES
     from dw2d3d.structures.kitti_splits import STANDARD_SPLITS
 
+    if args.json and args.json.exists() and b'/AP40": ' not in args.json.read_bytes():
+        raise UserError(f"--json names the file to write, and would replace {args.json}")
     classes = args.classes or CLASSES
     split = args.split
     if split and not split.is_file():

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from dw2d3d.data.dataset import FORMATS, Dataset, Format, Request
@@ -40,6 +41,8 @@ def load_dataset(name: str, sensors: Sensors = Sensors.IMAGE, columns: int = 0) 
         dataset = source.read(Request(*_path_and_split(name), sensors, columns))
     except FileNotFoundError as error:
         raise MissingData(error.filename, source.layout) from None
+    if not isinstance(dataset, Dataset):
+        raise UserError(f"the reader of {name} must return a Dataset, such as Dataset.of(frames)")
     if not dataset.frames:
         raise UserError(f"{name} has no frames")
     logger.info("%s: %d frames", name, len(dataset.frames))
@@ -93,13 +96,24 @@ def _in_words(sensors: Sensors) -> str:
 
 
 def _completed(frame: Frame, sensors: Sensors) -> Frame:
-    """Check the frame against the limits, and fill in what a reader may leave out."""
-    source = frame.labels.file or frame.file
+    """Check what a reader gave, and fill in what it may leave out."""
+    source, labels = frame.labels.file or frame.file or f"frame {frame.name}", frame.labels
+    shape = len(labels.names), 7 if sensors.is_3d else 4
+    if not labels.boxes.size and not shape[0]:
+        frame = replace(frame, labels=replace(labels, boxes=np.zeros(shape)))
+    elif labels.boxes.shape != shape or not np.isfinite(labels.boxes).all():
+        raise UserError(f"{source}: its {shape[0]} names need finite boxes of shape {shape}")
+    if sensors.has_points and not frame.scan:
+        raise UserError(f"{source}: this detector needs the file of a scan")
+    if sensors & (Sensors.IMAGE | Sensors.CAMERA) and not frame.image:
+        raise UserError(f"{source}: this detector needs the file of an image")
+    if Sensors.CAMERA in sensors and not frame.calibration:
+        raise UserError(f"{source}: this detector needs the camera's calibration")
     (limits.BOXES_3D if sensors.is_3d else limits.BOXES_2D).check(len(frame.labels.names), source)
     limits.PIXELS.check(frame.size[0] * frame.size[1], frame.image)
     if frame.image and min(frame.size) <= 0:
         frame = replace(frame, size=image_size(frame.image))
-    return replace(frame, indoor=True) if Sensors.DEPTH in sensors else frame
+    return replace(frame, scan=frame.scan and Path(frame.scan), indoor=Sensors.DEPTH in sensors)
 
 
 def _registered(name: str) -> Dataset:

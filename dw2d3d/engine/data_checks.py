@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +47,9 @@ def check_training_sets(datasets: Datasets, classes: Sequence[str]) -> None:
 def check_test_sets(datasets: Datasets, classes: Sequence[str]) -> None:
     spellings = {plain_name(name): name for name in classes}
     for name, dataset in datasets.items():
+        ((commonest, count),) = Counter(frame.name for frame in dataset.frames).most_common(1)
+        if count > 1:  # their detections would be taken for one frame's
+            raise UserError(f"{name} has {count} frames whose name or image_id is {commonest!r}")
         if dataset.class_ids and dataset.class_ids.keys().isdisjoint(classes):
             raise UserError(f"{name} has none of the model's classes ({', '.join(classes)})")
         others = [other for other in dataset.classes if other not in classes]

@@ -87,6 +87,9 @@ def resolve(
         check_training_sets(training, classes)
     check_test_sets(testing, classes)
 
+    scans = [frame for frame in frames_of(training) if frame.scan and not frame.indoor]
+    if scans and not is_trained and (scans[0].all_round or not scans[0].calibration):
+        set_key(cfg, "INPUT.LIDAR.ALL_ROUND", True, Source.DATA)
     if is_trained:
         derivation.adopt(cfg, saved)
     elif purpose is Purpose.TRAIN or any(x.labels.count(classes) for x in frames_of(training)):
@@ -101,8 +104,9 @@ def resolve(
 
 def _settle_run(cfg: CfgNode, purpose: Purpose, saved: Mapping[str, Any]) -> None:
     """Settle the batch size, the seed, and how scans are read."""
-    if not cfg.INPUT.LIDAR.COLUMNS and "INPUT.LIDAR.COLUMNS" in saved:
-        set_key(cfg, "INPUT.LIDAR.COLUMNS", saved["INPUT.LIDAR.COLUMNS"], Source.SAVED)
+    for key in ("INPUT.LIDAR.COLUMNS", "INPUT.LIDAR.ALL_ROUND"):
+        if saved.get(key) and not get_key(cfg, key) and key not in typed_keys(cfg):
+            set_key(cfg, key, saved[key], Source.SAVED)
     if purpose is Purpose.RESUME:
         scale_as_saved(cfg, saved)
     elif purpose is Purpose.TRAIN:

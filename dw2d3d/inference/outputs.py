@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-
-from PIL.Image import Image
-from PIL.PngImagePlugin import PngInfo
 
 from dw2d3d.data.dataset import FORMATS
 from dw2d3d.data.io.scans import read_scan
@@ -17,7 +13,7 @@ from dw2d3d.data.transforms.origin import range_in
 from dw2d3d.errors import UserError
 from dw2d3d.inference.predictor import CONFIDENT, Predictor
 from dw2d3d.structures import Found, Frame, Sensors
-from dw2d3d.viz.frames import draw_frame
+from dw2d3d.viz.frames import PICTURE_MARK, draw_frame, save_picture
 from dw2d3d.viz.page import Scene, scene_of, scenes_page
 
 FRAMES_IN_A_PAGE = 50  # which share one copy of Plotly's 5 MB
@@ -25,7 +21,7 @@ FRAMES_IN_A_PAGE = 50  # which share one copy of Plotly's 5 MB
 # By format: how its files' names end, and a pattern for how their contents begin.
 _OWN_FORMATS: dict[str, tuple[tuple[str, ...], bytes]] = {
     "json": ((".json",), rb'\{"source": ".*", "names": \['),
-    "png": (("_image.png", "_bev.png"), rb"(?s)\x89PNG.*tEXtSoftware\0dw2d3d"),
+    "png": (("_image.png", "_bev.png"), PICTURE_MARK),
     "html": ((".html",), rb"(?s)<!DOCTYPE html>.*<title>Detections</title>"),
 }
 _START = 8192  # bytes
@@ -89,7 +85,7 @@ class Outputs:
         truth, bounds = truth.reshape(-1, found.boxes.shape[1]), range_in(frame, self.predictor.cfg)
         if "png" in self.formats:
             for view, picture in draw_frame(frame, drawn, truth, bounds).items():
-                _save_picture(picture, self.folder / f"{name}_{view}.png")
+                save_picture(picture, self.folder / f"{name}_{view}.png")
         if "html" in self.formats:
             forward, points = (0, 1) if frame.indoor else (1, 0), read_scan(frame)[:, :3]
             cut = bounds if frame.has_scan and not frame.indoor else None
@@ -112,13 +108,6 @@ class Outputs:
             start = file.read(_START)
         own = (pattern for ends, pattern in self.kinds.values() if path.name.lower().endswith(ends))
         return not start or any(re.match(pattern, start) for pattern in own)
-
-
-def _save_picture(picture: Image, path: Path) -> None:
-    mark = PngInfo()
-    mark.add_text("Software", "dw2d3d")  # which tells it from a user's picture of that name
-    # Run-length coding packs a photo as well as the default does, in half the time.
-    picture.save(path, compress_type=zlib.Z_RLE, pnginfo=mark, icc_profile=None)
 
 
 def _unfit_formats(sensors: Sensors) -> dict[str, str]:

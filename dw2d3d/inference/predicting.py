@@ -77,8 +77,8 @@ def _jobs_of(predictor: Predictor, name: str, given: Parts, output: Path) -> Ite
         if any(given):
             raise UserError(f"--calib and --image are for files, and {name} is no file or folder")
         for frame in predictor.pipeline.load(name).frames:
-            source = Path(frame.file or str(frame.name))  # a frame may be in memory alone
-            yield Job(str(frame.name) if predictor.sensors.is_3d else source.stem, source, frame)
+            source, own = Path(frame.file), re.sub(r"^[./\\]+|[/\\]", "_", str(frame.name))
+            yield Job(own if predictor.sensors.is_3d else source.stem, source, frame)
         return
     files = finder.files_in(path, output) if path.is_dir() else [path]
     for _, together in groupby(files, lambda file: file.parent):

@@ -53,5 +53,7 @@ def _raise_norm_momentum(model: nn.Module, steps: int) -> None:
 def _meta_architecture(cfg: CfgNode) -> str:
     name = WITH_DW.get(cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.META_ARCHITECTURE)
     if name not in META_ARCH_REGISTRY:
-        raise UserError(f"MODEL.META_ARCHITECTURE: there is no detector {name!r}")
+        raise UserError(
+            f"MODEL.META_ARCHITECTURE: there is no detector {name!r}. Your own needs --import."
+        )
     return name

@@ -17,12 +17,17 @@ from torch import Tensor, nn
 
 from dw2d3d.config.keys import DEMOS, Keys, register_keys
 from dw2d3d.config.loading import SHIPPED
-from dw2d3d.data.dataset import Datasets
+from dw2d3d.data.dataset import Datasets, frames_of, spread_sample
+from dw2d3d.data.io.scans import read_scan
 from dw2d3d.data.pipelines.base import Input, Pipeline
+from dw2d3d.data.transforms.origin import origin_of, scan_centre
+from dw2d3d.errors import UserError
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.structures import Boxes3D, Frame
 
 Logged = Mapping[str, Union[Tensor, float]]
+
+_FAR = 1000  # metres
 
 
 class Derivation:
@@ -47,7 +52,15 @@ class Derivation:
         """Take the values that were derived for a checkpoint, unless the user has set them."""
 
     def check(self, cfg: CfgNode, datasets: Datasets) -> None:
-        """Refuse data in which the detector could find nothing."""
+        """Refuse data in which the detector could find nothing: here, scans that lie far away."""
+        for frame in spread_sample(frames_of(datasets), 8):
+            scan = read_scan(frame)
+            if not frame.indoor and np.abs(scan_centre(scan) - origin_of(scan, cfg)).max() > _FAR:
+                raise UserError(
+                    f"{frame.file} is in map coordinates, and this detector derives no origin. To "
+                    "centre each scan, set INPUT.LIDAR.ALIGN_SCANS True and "
+                    "INPUT.LIDAR.SCAN_CENTRE 0,0,0."
+                )
 
     def notes_on(self, cfg: CfgNode, frame: Frame) -> dict[str, str]:
         """Check a frame to predict on: refuse it, or return warnings about it, by kind."""
@@ -102,8 +115,10 @@ class DetectorSpec:
     def losses(self, model: Any, batch: Any) -> tuple[dict[str, Tensor], Logged]:
         """Scalar losses, and scalar statistics to log, of a training batch on the device."""
         batch, counts = self.pipeline.augment(batch)
-        losses, statistics = model.losses(batch)
-        return losses, {**statistics, **counts}
+        result = model.losses(batch)
+        if not isinstance(result, tuple):
+            raise UserError("a model's `losses` must return two dicts: losses, and statistics")
+        return result[0], {**result[1], **counts}
 
     def detect(self, model: Any, inputs: Sequence[Input]) -> list[dict[str, Instances]]:
         """Each test input's "instances", in the coordinates of its own image or scan."""

@@ -45,6 +45,11 @@ class Labels:
     kitti: KittiObjects | None = None  # the whole label file, which KITTI's protocol needs
     faults: Sequence[str] = ()  # a message for each box that the reader mended or left out
 
+    def __post_init__(self) -> None:
+        """Accept lists too."""
+        object.__setattr__(self, "names", np.asarray(self.names, str))
+        object.__setattr__(self, "boxes", np.asarray(self.boxes, float))
+
     @classmethod
     def of_annotations(cls, annotations: Sequence[Annotation], **more: Any) -> Labels:
         from detectron2.structures import BoxMode  # the 3D heads import this package without it

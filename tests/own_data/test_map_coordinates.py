@@ -55,6 +55,14 @@ def test_a_near_origin_trains_as_a_far_one(lidar_folder, offset):
     np.testing.assert_allclose(*batches, atol=1e-3)
 
 
+def test_a_short_drive_from_the_origin_is_aligned_too(lidar_folder):
+    for step, aligned in ((0, False), (5, True)):
+        folder = lidar_folder(moved(lambda number, step=step: np.array([step * number, 0, 0])))
+        assert (
+            aligned == derived("pointpillars_dw_small", f"lidar:{folder}").INPUT.LIDAR.ALIGN_SCANS
+        )
+
+
 def test_a_range_on_the_map_trains_as_it_does_at_the_origin(lidar_folder):
     batches = []
     for offset in (0 * UTM, UTM):

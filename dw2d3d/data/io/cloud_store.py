@@ -54,7 +54,7 @@ def scan_versions(frames: list[Frame]) -> tuple[list[Path], list[object]]:
     files = [Path(frame.file).resolve() for frame in frames]
     states = ((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files))
     views = (x.calibration and (x.calibration.lidar_to_image.tobytes(), x.size) for x in frames)
-    return files, list(zip(states, (frame.columns for frame in frames), views))
+    return files, list(zip(states, ((x.columns, x.all_round) for x in frames), views))
 
 
 def _write(frames: list[Frame], read: _Reader, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from dw2d3d.data.catalog import format_of
 from dw2d3d.data.dataset import frames_of, spread_sample
 from dw2d3d.data.io.scans import with_points
 from dw2d3d.data.transforms.origin import range_in
+from dw2d3d.engine.folder.written import set_aside
 from dw2d3d.engine.resolve import Purpose, resolve
 from dw2d3d.modeling.build import spec_of
 from dw2d3d.structures import Found, Frame, Sensors
 from dw2d3d.tools.check_data.images import check_images
 from dw2d3d.tools.check_data.report import Report
 from dw2d3d.tools.check_data.scenes import check_scenes
-from dw2d3d.viz.frames import draw_frame
+from dw2d3d.viz.frames import PICTURE_MARK, draw_frame, save_picture
 
 _RECIPES = {Sensors.LIDAR: "pointpillars", Sensors.DEPTH: "votenet", Sensors.IMAGE: "fcos"}
 _PICTURED_FRAMES = 6
@@ -71,7 +73,9 @@ def _draw(report: Report, cfg: CfgNode, frames: list[Frame], folder: Path) -> No
     for frame in spread_sample([x for x in frames if len(x.labels.names)], _PICTURED_FRAMES):
         frame, names, boxes = with_points(frame), frame.labels.names, frame.labels.boxes
         labels = Found(boxes, names.tolist(), np.ones(len(names)))
-        stem = Path(frame.file or str(frame.name)).stem[:80]
         for view, image in draw_frame(frame, labels, boxes[:0], range_in(frame, cfg)).items():
-            report.pictures.append(str(folder / f"{stem}_{view}.png"))
-            image.save(report.pictures[-1])
+            path = folder / f"{Path(frame.file).stem[:80]}_{view}.png"
+            if not (path.is_file() and re.match(PICTURE_MARK, path.read_bytes())):
+                set_aside(path)
+            save_picture(image, path)
+            report.pictures.append(str(path))

@@ -71,7 +71,6 @@ class ScanDerivation(Derivation):
         choices, of_sensor = Choices(cfg, replacing=replacing), Choices(cfg, replacing=True)
         scans = [] if cfg.DATASETS.DERIVED else _sample_scans(frames)
         if replacing:
-            cfg.INPUT.LIDAR.ALL_ROUND = frames[0].calibration is None or frames[0].all_round
             derive_origin(choices, scans)
         if len(cfg.MODEL.POINT_RANGE) != 6:
             return  # building the model says what is wrong
@@ -100,7 +99,7 @@ class ScanDerivation(Derivation):
         choices = Choices(cfg, replacing=True)
         for key in (saved.keys() & DERIVED_KEYS) - {"DATASETS.CLASSES"}:
             choices.settle(key, saved[key], Source.SAVED)
-        cfg.INPUT.LIDAR.ALL_ROUND, cfg.DATASETS.DERIVED = saved["INPUT.LIDAR.ALL_ROUND"], True
+        cfg.DATASETS.DERIVED = True
 
     def check(self, cfg: CfgNode, datasets: Datasets) -> None:
         for name, dataset in datasets.items() if len(cfg.MODEL.POINT_RANGE) == 6 else ():
