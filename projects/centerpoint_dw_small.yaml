@@ -2,4 +2,4 @@
 _BASE_: pointpillars_dw_small.yaml
 MODEL:
   META_ARCHITECTURE: CenterPoint
-  CENTER_HEAD: {WIDTHS: [48], KERNEL: 1}
+  CENTER_HEAD: {WIDTHS: [48], KERNEL: 1, BOX_WEIGHT: 2.0, BOX_CELLS: 3, YAW_AXIS: true}

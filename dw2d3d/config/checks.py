@@ -49,7 +49,7 @@ def check_config(cfg: CfgNode) -> None:
             raise UserError(f"{key} must be {' or '.join(map(str, choices))}, not {values[key]!r}")
     for key, value in values.items():
         group = GROUPS.get(key.rpartition(".")[0])
-        is_positive = group and group.positive and "THRESH" not in key
+        is_positive = group and group.positive and "THRESH" not in key and value is not False
         if (is_positive or _POSITIVE.match(key)) and min(_numbers(value)) <= 0:
             raise UserError(f"{key} must be above 0, not {value}")
         if _NOT_NEGATIVE.match(key) and min(_numbers(value)) < 0:

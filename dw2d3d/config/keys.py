@@ -17,7 +17,7 @@ class Keys(NamedTuple):
     Attributes:
         by_class: those that also take a mapping by class name.
         derived: those that follow from the data, unless the user sets them.
-        positive: whether all but the thresholds must be above 0.
+        positive: whether all but the thresholds and switches must be above 0.
         check: raises a `UserError` for values that cannot work.
     """
 

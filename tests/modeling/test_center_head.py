@@ -16,8 +16,8 @@ GRID = VoxelGrid((0, -25.6, -3), (51.2, 25.6, 1), (0.2, 0.2, 4))
 CELL, SIDE, CLASSES = 0.4, 128, ["Car", "Pedestrian", "Cyclist"]
 
 
-def head_with(weighting=None):
-    return CenterHead(4, 3, GRID, 2, weighting or Weighting(0.5), box_weight=0.25)
+def head_with(weighting=None, **options):
+    return CenterHead(4, 3, GRID, 2, weighting or Weighting(0.5), box_weight=0.25, **options)
 
 
 def random_objects(seed):
@@ -78,15 +78,38 @@ def test_a_batch_with_no_object_has_only_a_background_loss():
 
 
 def perfect_outputs(head, boxes, labels):
-    predictions = torch.full((SIDE**2, 11), -5.0)
+    predictions = torch.full((SIDE**2, 3 + head.box_outputs), -5.0)
     cells, encoded = head.encode(boxes)
     predictions[cells, 3:], predictions[cells, labels] = encoded, 3 - 0.1 * torch.arange(len(cells))
     return predictions
 
 
-def test_its_own_targets_are_detected_as_the_boxes():
+def test_the_cells_round_a_centre_learn_the_same_box():
+    head, box = head_with(box_cells=3), torch.tensor([[[10.1, 0.1, -1, 1, 1, 1, 0]]])
+    predictions = torch.zeros(1, SIDE, SIDE, 11)
+    for row in (63, 64, 65):
+        for column in (24, 25, 26):
+            right = [25.25 - column, 64.25 - row, -1, 0, 0, 0, 0, 1]
+            predictions[0, row, column, 3:] = torch.tensor(right)
+    predictions[0, 63, 26, 5] += 0.9
+    _, loss = ours(head, predictions.flatten(1, 2), box, torch.tensor([[0]]))
+    assert loss.item() == pytest.approx(0.25 * 0.9 / 9, abs=1e-5)
+
+
+def test_the_axis_gives_the_yaw_and_a_poor_heading_only_its_end():
+    head, boxes = head_with(yaw_axis=True), torch.ones(50, 7)
+    boxes[:, 6] = torch.linspace(-3.1, 3.1, 50)
+    cells, encoded = head.encode(boxes)
+    poor = boxes[:, 6] + 1.2
+    encoded[:, 6], encoded[:, 7] = 0.1 * poor.sin(), 0.1 * poor.cos()
+    torch.testing.assert_close(head.decode(cells, encoded), boxes, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("yaw_axis", [False, True])
+def test_its_own_targets_are_detected_as_the_boxes(yaw_axis):
     boxes, labels = (each[0, :4] for each in random_objects(0))
-    found = head_with().detect(perfect_outputs(head_with(), boxes, labels))
+    head = head_with(yaw_axis=yaw_axis)
+    found = head.detect(perfect_outputs(head, boxes, labels))
     torch.testing.assert_close(found.boxes, boxes, rtol=0, atol=1e-4)
     assert found.labels.tolist() == labels.tolist()
 

@@ -19,8 +19,9 @@ from dw2d3d.ops import VoxelGrid
 
 def build_center_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int) -> CenterHead:
     head = cfg.MODEL.CENTER_HEAD
-    if head.KERNEL % 2 == 0:
-        raise UserError(f"MODEL.CENTER_HEAD.KERNEL must be odd, not {head.KERNEL}")
+    for key in ("KERNEL", "BOX_CELLS"):
+        if head[key] % 2 == 0:
+            raise UserError(f"MODEL.CENTER_HEAD.{key} must be odd, not {head[key]}")
     return CenterHead(
         in_channels,
         len(cfg.DATASETS.CLASSES),
@@ -30,6 +31,8 @@ def build_center_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: i
         widths=head.WIDTHS,
         kernel=head.KERNEL,
         box_weight=head.BOX_WEIGHT,
+        box_cells=head.BOX_CELLS,
+        yaw_axis=head.YAW_AXIS,
         iou_backend=cfg.MODEL.DW.IOU_BACKEND,
         candidates=head.TOPK_CANDIDATES_TEST,
         score_threshold=head.SCORE_THRESH_TEST,
@@ -52,6 +55,8 @@ _KEYS = Keys(
         "WIDTHS": (64, 64),
         "KERNEL": 3,
         "BOX_WEIGHT": 1.0,
+        "BOX_CELLS": 1,
+        "YAW_AXIS": False,
         "TOPK_CANDIDATES_TEST": 500,
         "SCORE_THRESH_TEST": 0.1,
         "NMS_THRESH_TEST": 0.01,
