@@ -74,6 +74,7 @@ def check_config(cfg: CfgNode) -> None:
         raise UserError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but {reason}")
     _check_scan_centre(cfg.INPUT.LIDAR)
     check_dw(cfg)
+    _check_detected_score(cfg.MODEL.DETECTED_SCORE)
     for keys in GROUPS.values():
         if keys.check:
             keys.check(cfg)
@@ -121,6 +122,15 @@ def _has_nvidia_gpu() -> bool:
     except (OSError, subprocess.TimeoutExpired):
         return False
     return any(line.startswith(b"GPU ") for line in listing.stdout.splitlines())
+
+
+def _check_detected_score(keys: CfgNode) -> None:
+    if not (
+        0 <= keys.POWER_TEST <= 1 and 0 <= keys.VOTE_IOU_TEST <= 1 and 0 <= keys.IOU_THRESHOLD < 1
+    ):
+        raise UserError("MODEL.DETECTED_SCORE: POWER_TEST and the two IoUs must be from 0 to 1")
+    if min(keys.RAMP, keys.LOSS_WEIGHT) <= 0:
+        raise UserError("MODEL.DETECTED_SCORE: RAMP and LOSS_WEIGHT must be above 0")
 
 
 def _check_scan_centre(lidar: CfgNode) -> None:

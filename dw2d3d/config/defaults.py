@@ -25,6 +25,15 @@ _DW = {
     "IOU_BACKEND": "exact",
     "PARTA2_ROIS": False,
 }
+_DETECTED_SCORE = {
+    "ENABLED": False,
+    "LEARN": True,
+    "IOU_THRESHOLD": 0.0,  # for MODEL.DW's
+    "RAMP": 0.6,
+    "LOSS_WEIGHT": 1.0,
+    "POWER_TEST": 0.5,
+    "VOTE_IOU_TEST": 0.6,
+}
 _LIDAR = {
     "COLUMNS": 0,
     "ALL_ROUND": False,
@@ -44,6 +53,7 @@ _LIDAR_FROM_DATA = {
     "MAX_TURN": math.pi / 4,
     "MAX_SCALING": 0.05,
 }
+register_keys(Keys("MODEL.DETECTED_SCORE", _DETECTED_SCORE))
 register_keys(Keys("MODEL.DW", _DW, by_class=["IOU_THRESHOLD"], derived=["IOU_THRESHOLD"]))
 register_keys(
     Keys(

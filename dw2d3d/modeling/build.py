@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, build_model
 from torch import nn
 
+from dw2d3d.core import DetectedScore
 from dw2d3d.errors import UserError, blaming_config
 from dw2d3d.modeling.detectors.base import Detector3D  # that package registers the 3D detectors
 from dw2d3d.modeling.image.layers import use_quick_layers
@@ -28,6 +29,12 @@ def build_detector(cfg: CfgNode) -> nn.Module:
         raise UserError(
             f"MODEL.DW.ENABLED is set, but this {type(model).__name__} has no head that takes DW. "
             f"RetinaNet, FCOS, the 3D detectors and {', '.join(ROI_HEADS_WITH_DW)} do."
+        )
+    scores = [each for each in model.modules() if isinstance(each, DetectedScore)]
+    if cfg.MODEL.DETECTED_SCORE.ENABLED and not any(x.outputs or x.votes for x in scores):
+        raise UserError(
+            f"MODEL.DETECTED_SCORE.ENABLED is set, but no head of this {type(model).__name__} "
+            "learns that score or votes"
         )
     refuse_other_weightings(model, cfg)
     use_quick_layers(model)

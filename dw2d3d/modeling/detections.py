@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 from typing import NamedTuple
 
 from torch import Tensor
@@ -9,3 +11,6 @@ class Detections(NamedTuple):
     boxes: Tensor  # (N, 4) left, top, right, bottom in pixels, or (N, 7)
     scores: Tensor  # (N,)
     labels: Tensor  # (N,) positions in DATASETS.CLASSES
+
+    def at(self, rows: Tensor) -> Detections:
+        return Detections(*(field[rows] for field in self))

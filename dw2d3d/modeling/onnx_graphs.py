@@ -16,9 +16,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import nms
 
+from dw2d3d.core import DetectedScore
 from dw2d3d.data.transforms.intensity import ABOVE_UNIT, BYTE, BYTE_SHARE, UNIT, IntensityScale
 from dw2d3d.data.transforms.origin import CENTRE_QUANTILES, about, origin_of
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.detections import Detections
+from dw2d3d.modeling.voting import voted_boxes
 from dw2d3d.ops import paired_iou_bev
 from dw2d3d.ops.boxes import is_proper
 
@@ -47,11 +50,15 @@ class PillarsGraph(nn.Module):
         model, head = self.model, self.model.head
         pillars = model.voxelizer(points[None], finite[None])
         predictions = head(model.network(model.encoder(pillars)))
-        boxes, logits = head.decode_best(predictions[0], head.candidates)
+        boxes, logits, score = head.decode_best(predictions[0], head.candidates)
         probs = logits.sigmoid()
-        waiting = torch.where(is_proper(boxes)[:, None] & (probs > head.score_threshold), probs, -1)
-        rows, labels, scores = _rotated_nms(boxes, waiting, head.nms_threshold, head.max_detections)
-        boxes = boxes[rows].to(origin.dtype)
+        passes = is_proper(boxes)[:, None] & (probs > head.score_threshold)
+        waiting = head.detected_score.rescore(probs, score).where(passes, -1)
+        ranked = waiting.where(waiting > head.score_threshold, -1)
+        rows, labels, scores = _rotated_nms(boxes, ranked, head.nms_threshold, head.max_detections)
+        classes = torch.arange(waiting.numel()) // len(boxes)
+        voters = Detections(boxes.repeat(waiting.shape[1], 1), waiting.T.flatten(), classes)
+        boxes = _voted(head.detected_score, boxes[rows], labels, voters).to(origin.dtype)
         return cat([boxes[:, :3] + origin, boxes[:, 3:]], 1), scores, labels, predictions
 
     def _origin(self, xyz: Tensor, finite: Tensor) -> Tensor:
@@ -123,9 +130,12 @@ class FcosGraph(nn.Module):
         apart = boxes + labels[:, None] * (boxes.max() - boxes.min() + 1)  # each class by itself
         rows = rows[nms(apart[rows], scores[rows], model.test_nms_thresh)]
         rows = rows[: model.max_detections_per_image]
+        voters = Detections(boxes, scores.where(scores > model.test_score_thresh, -1), labels)
+        boxes, scores, labels = voters.at(rows)
+        boxes = _voted(model.detected_score, boxes, labels, voters)
         size = torch.stack([torch.scalar_tensor(side) for side in (width, height) * 2])
         boxes = boxes.clamp(min=0).minimum(size)
-        rows = rows[(boxes[:, 2:] > boxes[:, :2]).all(1)[rows]]
+        rows = (boxes[:, 2:] > boxes[:, :2]).all(1).nonzero()[:, 0]
         return boxes[rows], scores[rows], labels[rows], *(x for kind in outputs for x in kind)
 
     def _candidates(
@@ -133,8 +143,12 @@ class FcosGraph(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One level's (1, ·, H, W) outputs → its best K boxes, their scores and their labels."""
         count, (_, classes, _, columns) = self.model.test_topk_candidates, logits.shape
-        scores = (logits.sigmoid() * centreness.sigmoid()).sqrt()[0].permute(1, 2, 0).flatten()
-        scores, index = F.pad(scores, (0, count), value=-1).topk(count)
+        scores = (logits.sigmoid() * centreness.sigmoid()).sqrt()
+        if self.model.detected_score.outputs:
+            scores = self.model.detected_score.rescore(logits.sigmoid(), centreness)
+        scores, index = F.pad(scores[0].permute(1, 2, 0).flatten(), (0, count), value=-1).topk(
+            count
+        )
         index = torch.where(scores < 0, 0, index)
         cell = index // classes
         centres = torch.stack([cell % columns, cell // columns], 1)
@@ -157,6 +171,18 @@ class FcosGraph(nn.Module):
 
     def model_input(self, image: np.ndarray) -> dict[str, Any]:
         return {"image": torch.tensor(image[..., self.channels]).permute(2, 0, 1)}
+
+
+def _voted(score: DetectedScore, boxes: Tensor, labels: Tensor, voters: Detections) -> Tensor:
+    """The kept boxes after any box voting, in which a candidate of score −1 has no say."""
+    if not score.votes:
+        return boxes
+    # A row is added and then dropped, so that no tensor is empty.
+    boxes, labels = cat([boxes, voters.boxes[:1]]), F.pad(labels, (0, 1))
+    voters = voters._replace(scores=voters.scores.clamp(min=0))
+    return voted_boxes(score, boxes, labels, voters, lambda a, b: paired_iou_bev(a[:, None], b))[
+        :-1
+    ]
 
 
 def _rotated_nms(boxes: Tensor, scores: Tensor, threshold: float, count: int) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from dw2d3d.config.checks import check_dw
-from dw2d3d.core import Weighting, make_weighting
+from dw2d3d.core import DetectedScore, Weighting, make_weighting
 from dw2d3d.core.weight import Threshold
 from dw2d3d.core.weightings import FunctionWeight
 from dw2d3d.errors import UserError
@@ -39,6 +39,21 @@ def build_weighting(cfg: CfgNode, least_threshold: float = 0.0, applies: bool = 
     )
     weighting.follows_config = True
     return weighting
+
+
+def build_detected_score(cfg: CfgNode, *, learns: bool = True) -> DetectedScore:
+    """One head's, from MODEL.DETECTED_SCORE. Without `learns`, the head gets no extra output."""
+    keys = cfg.MODEL.DETECTED_SCORE
+    if not keys.ENABLED:
+        return DetectedScore()
+    return DetectedScore(
+        keys.IOU_THRESHOLD or build_weighting(cfg, applies=False).thresholds,
+        learns=keys.LEARN and learns,
+        ramp=keys.RAMP,
+        loss_weight=keys.LOSS_WEIGHT,
+        power=keys.POWER_TEST,
+        vote_iou=keys.VOTE_IOU_TEST,
+    )
 
 
 def weightings_of(module: nn.Module) -> list[Weighting]:

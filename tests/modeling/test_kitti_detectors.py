@@ -94,7 +94,7 @@ def test_the_losses_reach_every_layer(streets, config):
     if config == "parta2_dw":
         # An untrained first stage proposes nothing good, so the ground truth stands in.
         truth, labels = scenes.boxes[scenes.labels >= 0], scenes.labels[scenes.labels >= 0]
-        model.head.decode_best = lambda *_: (truth[None] + 0.03, torch.eye(3)[labels][None])
+        model.head.decode_best = lambda *_: (truth[None] + 0.03, torch.eye(3)[labels][None], None)
     sum(model.losses(scenes)[0].values()).backward()
     unreached = [k for k, v in model.named_parameters() if v.grad is None or not v.grad.any()]
     # ImVoxelNet reads only the finest level.

@@ -40,7 +40,7 @@ class Case:
         """An untrained first stage would give the second no positive."""
         boxes, labels = self.spec.pipeline.augment(self.batch)[0][2:4]
         boxes = torch.where(labels[..., None] >= 0, boxes + 0.03, torch.nan)
-        self.model.head.decode_best = lambda *_: (boxes, torch.eye(3).to(boxes)[labels])
+        self.model.head.decode_best = lambda *_: (boxes, torch.eye(3).to(boxes)[labels], None)
 
     def step(self, batch, capacities=None):
         """The losses, statistics, gradients and buffers after one step; and its demands."""

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from dw2d3d import detected_weight
-from dw2d3d.core import DetectedWeight, Weighting
+from dw2d3d.core import DetectedScore, DetectedWeight, Weighting
 from dw2d3d.modeling.heads.vote_head import (
     Proposals,
     VoteHead,
@@ -93,7 +93,11 @@ def test_the_proposal_losses_and_their_gradients_equal_a_loop(dw):
     outputs = (torch.randn(3, 80, len(scale)) * scale).requires_grad_()
     proposals = Proposals.split(1.6 * torch.rand(3, 80, 3), outputs, 3)
     weighting = DetectedWeight(0.25, beta=3) if dw else Weighting(0.25)
-    losses = list(proposal_losses(proposals, boxes, labels, MEANS, weighting, "exact")[0].values())
+    losses = list(
+        proposal_losses(proposals, boxes, labels, MEANS, weighting, "exact", DetectedScore())[
+            0
+        ].values()
+    )
     expected = slow_losses(proposals, boxes, labels, dw)
     torch.testing.assert_close(losses, expected)
     gradients = [
@@ -108,7 +112,10 @@ def perfect(boxes, labels, objectness):
     logits = F.pad(torch.tensor(objectness).logit()[:, None], (1, 0))
     fields = [boxes[:, :3], logits, classes, boxes[:, :3], torch.eye(12)[heading]]
     return Proposals(
-        *(x[None] for x in [*fields, residual[:, None].expand(-1, 12), classes, stretches])
+        *(
+            x[None]
+            for x in [*fields, residual[:, None].expand(-1, 12), classes, stretches, boxes[:, :0]]
+        )
     )
 
 

@@ -96,3 +96,16 @@ def test_refusals(untrained, pillars, tmp_path):
         with pytest.raises(SystemExit, match=message):
             main(["export", str(checkpoint), str(tmp_path / name)])
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["pointpillars", "fcos"])
+def test_the_detected_score_and_voting_are_exported(untrained, export, streets, name):
+    keys = ["MODEL.DETECTED_SCORE.ENABLED", True, "MODEL.DETECTED_SCORE.POWER_TEST", 0.7]
+    path = untrained(name, *keys, "MODEL.DETECTED_SCORE.VOTE_IOU_TEST", 0.3)[0]
+    exported, predictor = export(path), Predictor(path)
+    if name == "fcos":
+        image = streets / "training/image_2/000000.png"
+        assert_same(exported.in_image(image), predictor(image))
+    else:
+        points = np.fromfile(streets / "training/velodyne/000000.bin", "f4").reshape(-1, 4)
+        assert_same(exported.in_scan(points), predictor(points))

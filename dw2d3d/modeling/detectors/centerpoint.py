@@ -13,7 +13,7 @@ from dw2d3d.modeling.heads.center_head import CenterHead
 from dw2d3d.modeling.lidar.deriving import ScanDerivation
 from dw2d3d.modeling.lidar.parts import BEV_KEYS, VOXEL_KEYS
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.ops import VoxelGrid
 
 
@@ -28,6 +28,7 @@ def build_center_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: i
         grid,
         stride,
         build_weighting(cfg),
+        detected_score=build_detected_score(cfg),
         widths=head.WIDTHS,
         kernel=head.KERNEL,
         box_weight=head.BOX_WEIGHT,

@@ -29,7 +29,9 @@ class ImVoteNet(VoteNet, GeneralizedRCNN):
     """
 
     def __init__(self, cfg: CfgNode) -> None:
-        super().__init__(cfg, **GeneralizedRCNN.from_config(cfg))
+        of_rcnn = cfg.clone()  # which is frozen as its first stage trained it
+        of_rcnn.MODEL.DETECTED_SCORE["ENABLED"] = False
+        super().__init__(cfg, **GeneralizedRCNN.from_config(of_rcnn))
         width, classes = self.pointnet.out_channels, len(self.head.mean_sizes)
         self.point_tower, self.image_tower = self.head, build_vote_head(cfg, width, width)
         self.head = build_vote_head(cfg, 2 * width, width)

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
@@ -15,10 +17,11 @@ from dw2d3d.modeling.heads.part_head import VoxelCentres, part_features, part_lo
 from dw2d3d.modeling.heads.roi_head import RoiNetwork, decode_in_roi, roi_aware_pool, roi_losses
 from dw2d3d.modeling.heads.roi_proposals import Rois, propose, sample
 from dw2d3d.modeling.lidar.deriving import AnchorDerivation
-from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS
+from dw2d3d.modeling.lidar.parts import ANCHOR_KEYS, BEV_KEYS, VOXEL_KEYS, build_anchor_head
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.voting import vote
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.structures import Scenes
 
 
@@ -30,6 +33,9 @@ class PartA2(SECOND):
         proposals_test: the same two numbers, for inference.
         rois_per_frame: how many proposals are drawn to train on.
     """
+
+    # Its second stage's score is learned from the IoU already, and serves as the detected score.
+    build_head = staticmethod(partial(build_anchor_head, learns_score=False))
 
     def __init__(self, cfg: CfgNode) -> None:
         own, widths = cfg.MODEL.PARTA2, cfg.MODEL.VOXELS.WIDTHS
@@ -44,6 +50,7 @@ class PartA2(SECOND):
         self.proposals_train = own.PRE_NMS_TOPK_TRAIN, own.POST_NMS_TOPK_TRAIN
         self.proposals_test = own.PRE_NMS_TOPK_TEST, own.POST_NMS_TOPK_TEST
         self.rois_per_frame = own.ROIS_PER_FRAME_TRAIN
+        self.detected_score = build_detected_score(cfg)
 
     def losses(self, scenes: Scenes) -> tuple[Scalars, Scalars]:
         occupied = self.occupy(scenes)
@@ -61,7 +68,10 @@ class PartA2(SECOND):
         return losses, {**statistics, **counts}
 
     def detect(self, scenes: Scenes) -> list[Detections]:
-        """The first stage's probability decides NMS, and the second stage's is the score."""
+        """The first stage's probability decides NMS, and the second stage's is the score.
+
+        With the detected score, their geometric mean does both.
+        """
         occupied = self.occupy(scenes)
         predictions, _, levels = self.predict_from(scenes, occupied)
         rois = self._propose(predictions)
@@ -72,14 +82,17 @@ class PartA2(SECOND):
             rois.valid, refined, *rois.probs.max(2), logits.view_as(rois.valid)
         ):
             boxes, first, labels, second = (field[valid] for field in frame)
-            keep = self.head.survivors(Detections(boxes, first, labels))
-            keep = keep[second[keep].argsort(descending=True)]
-            found.append(Detections(boxes[keep], second[keep].sigmoid(), labels[keep]))
+            rescored = self.detected_score.rescore(first[:, None], second[:, None])[:, 0]
+            keep = self.head.survivors(Detections(boxes, rescored, labels))
+            if not self.detected_score.outputs:
+                keep, rescored = keep[second[keep].argsort(descending=True)], second.sigmoid()
+            candidates = Detections(boxes, rescored, labels)
+            found.append(vote(self.detected_score, candidates.at(keep), candidates))
         return found
 
     def _propose(self, predictions: Tensor) -> Rois:
         before, after = self.proposals_train if self.training else self.proposals_test
-        boxes, logits = self.head.decode_best(predictions, before)
+        boxes, logits, _ = self.head.decode_best(predictions, before)
         return propose(boxes, logits.sigmoid(), after, training=self.training)
 
     def _centres(self, occupied: Occupied) -> VoxelCentres:

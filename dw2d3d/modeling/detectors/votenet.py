@@ -15,7 +15,7 @@ from dw2d3d.modeling.detectors.base import Detector3D
 from dw2d3d.modeling.heads.vote_head import VoteHead
 from dw2d3d.modeling.losses import Scalars
 from dw2d3d.modeling.spec import DetectorSpec, register_detector
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.ops.point_sampling import sample_points
 from dw2d3d.structures import Scenes
 from dw2d3d.structures.classes import per_class
@@ -63,6 +63,7 @@ def build_vote_head(cfg: CfgNode, in_channels: int, width: int) -> VoteHead:
         width=head.WIDTH,
         proposals=head.PROPOSALS,
         mean_sizes=mean_sizes,
+        detected_score=build_detected_score(cfg),
         iou_backend=cfg.MODEL.DW.IOU_BACKEND,
         score_threshold=head.SCORE_THRESH_TEST,
         nms_threshold=head.NMS_THRESH_TEST,

@@ -7,11 +7,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.core import DetectedScore, Positives, Term, Weighting
 from dw2d3d.modeling.backbones.bev_network import ConvNormReLU
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.heads.heatmaps import draw_heatmaps, gaussian_radius
 from dw2d3d.modeling.losses import Scalars, rows_at
+from dw2d3d.modeling.voting import vote
 from dw2d3d.ops import VoxelGrid, paired_iou_3d, rotated_nms
 from dw2d3d.ops.boxes import is_proper
 from dw2d3d.ops.fixed_shapes import select
@@ -44,6 +45,7 @@ class CenterHead(nn.Module):
         stride: int,
         weighting: Weighting,
         *,
+        detected_score: DetectedScore | None = None,
         widths: tuple[int, ...] = (64, 64),
         kernel: int = 3,
         box_weight: float = 1.0,
@@ -63,22 +65,24 @@ class CenterHead(nn.Module):
         self.box_outputs = _BOX + _AXIS * yaw_axis
         self.corner, self.cell = grid.lower[:2], [side * stride for side in grid.voxel_size[:2]]
         self.columns, self.rows = (cells // stride for cells in grid.shape[:2])
+        self.detected_score = detected_score or DetectedScore()
+        self.widths = [classes, self.box_outputs, self.detected_score.outputs]
         self.hidden = nn.Sequential()
         for before, after in zip([in_channels, *widths], widths):
             conv = nn.Conv2d(before, after, kernel, padding=kernel // 2, bias=False)
             self.hidden.append(ConvNormReLU(conv))
-        self.conv = nn.Conv2d(widths[-1], classes + self.box_outputs, 3, padding=1)
+        self.conv = nn.Conv2d(widths[-1], sum(self.widths), 3, padding=1)
         nn.init.normal_(self.conv.weight, std=0.01)
         prior = torch.full([classes], math.log(_PRIOR / (1 - _PRIOR)))
-        self.conv.bias = nn.Parameter(torch.cat([prior, torch.zeros(self.box_outputs)]))
+        self.conv.bias = nn.Parameter(torch.cat([prior, torch.zeros(sum(self.widths[1:]))]))
 
     def channels_of(self, classes: list[str], chosen: list[str]) -> Tensor:
         """Which channels of `conv` serve the chosen classes, in a head for all `classes`."""
-        box = range(len(classes), len(classes) + self.box_outputs)
-        return torch.tensor([*map(classes.index, chosen), *box])
+        others = range(len(classes), len(classes) + sum(self.widths[1:]))
+        return torch.tensor([*map(classes.index, chosen), *others])
 
     def forward(self, features: Tensor) -> Tensor:
-        """(B, in_channels, rows, columns) → (B, rows · columns, C + box_outputs)."""
+        """(B, in_channels, rows, columns) → (B, rows · columns, outputs)."""
         return self.conv(self.hidden(features)).flatten(2).transpose(1, 2)
 
     def losses(self, predictions: Tensor, boxes: Tensor, labels: Tensor) -> tuple[Scalars, Scalars]:
@@ -93,7 +97,7 @@ class CenterHead(nn.Module):
         cells, _ = self.encode(truth)
         heatmaps = self.heatmaps(len(labels), frames * self.classes + label, cells, truth, valid)
         places = frames * predictions.shape[1] + cells
-        logits, encoded = rows_at(predictions, places).tensor_split([self.classes], 1)
+        logits, encoded, score = rows_at(predictions, places).split(self.widths, 1)
 
         # CornerNet's focal loss, which forgives a negative the nearer it is to a peak.
         probs = _probabilities(predictions[..., : self.classes].float())
@@ -114,7 +118,9 @@ class CenterHead(nn.Module):
             "loss_yaw": Term("direction", yaw, count),
         }
         ious = paired_iou_3d(self.decode(cells, encoded.detach()), truth, self.iou_backend)
-        return self.weighting(Positives(logits.sigmoid(), label, ious, objects.index, valid), terms)
+        positives = Positives(logits.sigmoid(), label, ious, objects.index, valid)
+        losses, statistics = self.weighting(positives, terms)
+        return {**losses, **self.detected_score.losses(score, positives, count)}, statistics
 
     def box_errors(self, predictions: Tensor, frames: Tensor, boxes: Tensor) -> Tensor:
         """(N, box_outputs) L1 errors for N boxes, each the mean over the cells that learn it."""
@@ -122,7 +128,7 @@ class CenterHead(nn.Module):
         right, up = steps.repeat(self.box_cells), steps.repeat_interleave(self.box_cells)
         cells, wanted = self.encode(boxes[:, None], right, up)
         places = frames[:, None] * predictions.shape[1] + cells
-        encoded = rows_at(predictions, places.flatten())[:, self.classes :]
+        encoded = rows_at(predictions, places.flatten()).split(self.widths, 1)[1]
         return (encoded.view(wanted.shape) - wanted).abs().mean(1)
 
     def heatmaps(
@@ -163,16 +169,16 @@ class CenterHead(nn.Module):
         return torch.stack([x, y, encoded[:, 2], *sizes, yaw], 1)
 
     def detect(self, predictions: Tensor) -> Detections:
-        """One frame's (rows · columns, C + box_outputs) outputs → its detections, best first."""
+        """One frame's (rows · columns, outputs) predictions → its detections, best first."""
         probs = predictions[:, : self.classes].float().sigmoid().flatten()
         scores, index = probs.topk(min(self.candidates, len(probs)))
         cells, labels = index // self.classes, index % self.classes
-        boxes = self.decode(cells, predictions[cells, self.classes :].float())
-        rows = ((scores > self.score_threshold) & is_proper(boxes)).nonzero()[:, 0]
-        rows = rows[rotated_nms(boxes[rows], scores[rows], self.nms_threshold, labels[rows])]
-        return Detections(
-            *(field[rows[: self.max_detections]] for field in (boxes, scores, labels))
-        )
+        _, encoded, score = predictions[cells].float().split(self.widths, 1)
+        rescored = self.detected_score.rescore(scores[:, None], score)[:, 0]
+        found = Detections(self.decode(cells, encoded), rescored, labels)
+        found = found.at((scores > self.score_threshold) & is_proper(found.boxes))
+        keep = rotated_nms(found.boxes, found.scores, self.nms_threshold, found.labels)
+        return vote(self.detected_score, found.at(keep[: self.max_detections]), found)
 
 
 def _probabilities(logits: Tensor) -> Tensor:

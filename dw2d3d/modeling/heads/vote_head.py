@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.core import DetectedScore, Positives, Term, Weighting
 from dw2d3d.core.weight import masked_mean
 from dw2d3d.modeling.backbones.pointnet import BallPooling, PointLayers
 from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.losses import Scalars
+from dw2d3d.modeling.voting import vote
 from dw2d3d.ops import box_corners, paired_iou_3d, points_in_boxes, rotated_nms, wrap_angle
 from dw2d3d.ops.fixed_shapes import decisive
 from dw2d3d.ops.point_sampling import ball_query, farthest_points, group
@@ -48,6 +49,7 @@ class VoteHead(nn.Module):
         width: int,
         proposals: int,
         mean_sizes: Sequence[Sequence[float]],
+        detected_score: DetectedScore | None = None,
         iou_backend: str = "exact",
         score_threshold: float = 0.05,
         nms_threshold: float = 0.25,
@@ -55,6 +57,7 @@ class VoteHead(nn.Module):
         super().__init__()
         self.weighting, self.iou_backend, self.proposals = weighting, iou_backend, proposals
         self.score_threshold, self.nms_threshold = score_threshold, nms_threshold
+        self.detected_score = detected_score or DetectedScore()
         self.register_buffer("mean_sizes", torch.tensor(mean_sizes).float(), persistent=False)
         self.vote = nn.Sequential(
             PointLayers(in_channels, *vote_widths, bias=True),
@@ -63,7 +66,7 @@ class VoteHead(nn.Module):
         self.pool = BallPooling(in_channels, [width] * 3, _CLUSTER_RADIUS)
         self.propose = nn.Sequential(
             PointLayers(width, width, width, bias=True),
-            nn.Linear(width, sum(output_widths(len(mean_sizes)))),
+            nn.Linear(width, sum(output_widths(len(mean_sizes))) + self.detected_score.outputs),
         )
 
     def forward(self, seeds: Tensor, features: Tensor) -> tuple[Tensor, Proposals]:
@@ -87,29 +90,37 @@ class VoteHead(nn.Module):
         """Losses and statistics, against (B, M, 7) boxes whose (B, M) labels are −1 on padding."""
         votes, proposals = self(seeds, features)
         losses, statistics = proposal_losses(
-            proposals, boxes, labels, self.mean_sizes, self.weighting, self.iou_backend
+            proposals,
+            boxes,
+            labels,
+            self.mean_sizes,
+            self.weighting,
+            self.iou_backend,
+            self.detected_score,
         )
         return {"loss_vote": vote_loss(seeds, votes, boxes, labels), **losses}, statistics
 
     def detect(self, proposals: Proposals, points: Tensor) -> list[Detections]:
         """Report the boxes that hold enough of the (B, P, 3) points, each once for every class."""
         boxes, objectness = decode(proposals, self.mean_sizes), proposals.objectness.softmax(2)
-        frames = (boxes, objectness[..., 1], proposals.classes.softmax(2), points)
+        frames = (boxes, objectness[..., 1], proposals.classes.softmax(2), proposals.score, points)
         return list(map(self._survivors, *frames))
 
     def _survivors(
-        self, boxes: Tensor, objectness: Tensor, probs: Tensor, points: Tensor
+        self, boxes: Tensor, objectness: Tensor, probs: Tensor, score: Tensor, points: Tensor
     ) -> Detections:
         rows = (objectness > self.score_threshold).nonzero()[:, 0]
         rows = rows[points_in_boxes(points, boxes[rows]).sum(1) >= _LEAST_POINTS]
         lower, upper = box_corners(boxes[rows]).aminmax(dim=1)
         hulls = F.pad(torch.cat([boxes[rows, :3], upper - lower], 1), (0, 1))
         classes = probs[rows].argmax(1)
-        kept = rotated_nms(hulls, objectness[rows], self.nms_threshold, classes, paired_iou_3d)
-        rows = rows[kept]
-        scores = objectness[rows, None] * probs[rows]
+        objectness = self.detected_score.rescore(objectness[:, None], score)[rows, 0]
+        found = Detections(boxes[rows], objectness, classes)
+        keep = rotated_nms(hulls, objectness, self.nms_threshold, classes, paired_iou_3d)
+        boxes, objectness, _ = vote(self.detected_score, found.at(keep), found)
+        scores = objectness[:, None] * probs[rows[keep]]
         scores, order = scores.flatten().sort(descending=True, stable=True)
-        return Detections(boxes[rows[order // probs.shape[1]]], scores, order % probs.shape[1])
+        return Detections(boxes[order // probs.shape[1]], scores, order % probs.shape[1])
 
 
 class Proposals(NamedTuple):
@@ -123,13 +134,16 @@ class Proposals(NamedTuple):
     yaw_residuals: Tensor  # (B, Q, HEADINGS) from each heading, in half bins
     sizes: Tensor  # (B, Q, C) logits of the class whose mean size to start from
     stretches: Tensor  # (B, Q, C, 3) size / that mean − 1
+    score: Tensor  # (B, Q, 1) logits of the detected score, or (B, Q, 0)
 
     @classmethod
     def split(cls, clusters: Tensor, outputs: Tensor, classes: int) -> Proposals:
-        """Split a layer's (B, Q, sum of `output_widths`) outputs."""
-        objectness, logits, shifts, *rest, stretches = outputs.split(output_widths(classes), 2)
+        """Split a layer's (B, Q, ·) outputs: those of `output_widths`, and any detected score."""
+        widths = output_widths(classes)
+        parts = outputs.split([*widths, outputs.shape[2] - sum(widths)], 2)
+        objectness, logits, shifts, *rest, stretches, score = parts
         stretches = stretches.unflatten(2, (classes, 3))
-        return cls._make([clusters, objectness, logits, clusters + shifts, *rest, stretches])
+        return cls._make([clusters, objectness, logits, clusters + shifts, *rest, stretches, score])
 
 
 def output_widths(classes: int) -> list[int]:
@@ -172,6 +186,7 @@ def proposal_losses(
     mean_sizes: Tensor,
     weighting: Weighting,
     iou_backend: str,
+    detected_score: DetectedScore,
 ) -> tuple[Scalars, Scalars]:
     """Losses and statistics. A proposal's box is the one whose centre is nearest its cluster."""
     real = labels >= 0
@@ -205,6 +220,7 @@ def proposal_losses(
     )
     flat = {name: term._replace(values=term.values.flatten()) for name, term in terms.items()}
     losses, statistics = weighting(positives, flat)
+    losses.update(detected_score.losses(proposals.score.flatten(0, 1), positives, count))
 
     objectness = _cross_entropy(proposals.objectness, positive.long())
     objectness = objectness * torch.where(positive, _POSITIVE_SHARE, _NEGATIVE_SHARE)

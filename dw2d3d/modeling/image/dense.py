@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import configurable
+from detectron2.layers import batched_nms
 from detectron2.modeling.meta_arch.dense_detector import DenseDetector
 from detectron2.structures import Boxes, ImageList, Instances
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
-from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.core import DetectedScore, Positives, Term, Weighting
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.image.matching import BACKGROUND, IGNORED, by_anchor, grid_anchors
 from dw2d3d.modeling.image.regression import regress
 from dw2d3d.modeling.losses import FocalLoss, Scalars, rows_at
+from dw2d3d.modeling.voting import vote
 from dw2d3d.ops.fixed_shapes import select
 from dw2d3d.structures.images import GroundTruth2D
 
@@ -55,9 +58,11 @@ class WeightedDenseDetector(DenseDetector):
     loss_normalizer: Tensor
 
     @configurable
-    def __init__(self, *, weighting: Weighting, **kwargs: Any) -> None:
+    def __init__(
+        self, *, weighting: Weighting, detected_score: DetectedScore | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.weighting = weighting
+        self.weighting, self.detected_score = weighting, detected_score or DetectedScore()
         # Not persistent, so that weights interchange with stock models. The trainer saves it.
         normalizer = torch.tensor(self.initial_normalizer)
         self.register_buffer("loss_normalizer", normalizer, persistent=False)
@@ -93,6 +98,39 @@ class WeightedDenseDetector(DenseDetector):
         get_event_storage().put_scalars(**statistics)
         return losses
 
+    def forward_inference(
+        self, images: ImageList, features: list[Tensor], predictions: list[list[Tensor]]
+    ) -> list[Instances]:
+        """With the detected score, the head's third output holds its logits."""
+        if not self.detected_score.outputs:
+            return super().forward_inference(images, features, predictions)
+        widths, anchors = [self.num_classes, 4, 1], self.anchor_generator(features)
+        logits, deltas, score = self._transpose_dense_predictions(predictions, widths)
+        scores = [self.detected_score.rescore(x.sigmoid(), own) for x, own in zip(logits, score)]
+        return [
+            self.inference_single_image(
+                anchors, [x[i] for x in scores], [x[i] for x in deltas], size
+            )
+            for i, size in enumerate(images.image_sizes)
+        ]
+
+    def inference_single_image(
+        self,
+        anchors: list[Boxes],
+        scores: list[Tensor],
+        deltas: list[Tensor],
+        size: tuple[int, int],
+    ) -> Instances:
+        if not self.detected_score.votes:
+            return super().inference_single_image(anchors, scores, deltas, size)
+        limits = self.test_score_thresh, self.test_topk_candidates
+        decoded = self._decode_multi_level_predictions(anchors, scores, deltas, *limits, size)
+        found = Detections(decoded.pred_boxes.tensor, decoded.scores, decoded.pred_classes)
+        keep = batched_nms(*found, self.test_nms_thresh)[: self.max_detections_per_image]
+        kept = decoded[keep]
+        kept.pred_boxes = Boxes(vote(self.detected_score, found.at(keep), found).boxes)
+        return kept
+
     def match(self, features: list[Tensor], truth: GroundTruth2D) -> Matches:
         """Match anchors to the ground truth in a way that compiles. The model must be stock."""
         levels = grid_anchors(self.anchor_generator, features)
@@ -113,14 +151,13 @@ class WeightedDenseDetector(DenseDetector):
 
     def class_and_box_losses(
         self,
-        logits: list[Tensor],
-        deltas: list[Tensor],
+        predictions: list[list[Tensor]],
         matches: Matches,
         loss_type: str,
         beta: float = 0.0,
     ) -> tuple[Scalars, Scalars]:
-        """The weighted "class" and "box" losses of each level's outputs, and statistics."""
-        count = matches.valid.sum()
+        """The weighted "class" and "box" losses, that of any detected score, and statistics."""
+        (logits, deltas, *third), count = predictions, matches.valid.sum()
         normalizer = 0.9 * self.loss_normalizer + 0.1 * count.clamp(min=1)
         self.loss_normalizer.copy_(normalizer)  # in place, so that a compiled step moves it too
         focal = FocalLoss(self.focal_loss_alpha, self.focal_loss_gamma)
@@ -131,13 +168,20 @@ class WeightedDenseDetector(DenseDetector):
         )
         class_losses = focal.of_positives(own_logits, matches.labels)
         background = focal.of_background(all_logits.float(), matches.is_background)
+        positives = Positives(
+            own_logits.sigmoid(), matches.labels, ious, matches.objects, matches.valid
+        )
         losses, statistics = self.weighting(
-            Positives(own_logits.sigmoid(), matches.labels, ious, matches.objects, matches.valid),
+            positives,
             {
                 "class": Term("class", class_losses, normalizer, background),
                 "box": Term("box", box_losses, normalizer),
             },
         )
+        if self.detected_score.outputs:
+            losses.update(
+                self.detected_score.losses(matches.own(third[0], 1), positives, normalizer)
+            )
         return losses, {"num_pos_anchors": count / len(all_logits), **statistics}
 
 

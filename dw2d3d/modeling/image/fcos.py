@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from dw2d3d.modeling.image.dense import Matches, WeightedDenseDetector, head_norm
 from dw2d3d.modeling.image.matching import BACKGROUND, best_boxes
 from dw2d3d.modeling.losses import Scalars
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.structures.images import GroundTruth2D
 
 _LARGEST_AREA = 1e8
@@ -49,6 +49,7 @@ class DWFCOS(WeightedDenseDetector, FCOS):
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "weighting": build_weighting(cfg),
+            "detected_score": build_detected_score(cfg),
         }
 
     def is_stock(self) -> bool:
@@ -75,16 +76,21 @@ class DWFCOS(WeightedDenseDetector, FCOS):
         return best.box.where(best.quality > 0, BACKGROUND)
 
     def weighted_losses(self, predictions: Any, matches: Matches) -> tuple[Scalars, Scalars]:
-        logits, deltas, centerness = predictions
-        losses, statistics = self.class_and_box_losses(logits, deltas, matches, "giou")
+        losses, statistics = self.class_and_box_losses(predictions, matches, "giou")
+        losses = {
+            "loss_fcos_cls": losses.pop("class"),
+            "loss_fcos_loc": losses.pop("box"),
+            **losses,
+        }
+        if self.detected_score.outputs:  # which takes the place of the centre-ness
+            return losses, statistics
         # Distances to the (near, far) sides, along (x, y).
         sides = self.box2box_transform.get_deltas(matches.anchors, matches.boxes).view(-1, 2, 2)
         wanted = (sides.amin(1) / sides.amax(1)).prod(1).sqrt()
         centerness_loss = F.binary_cross_entropy_with_logits(
-            matches.own(centerness, 1)[:, 0], wanted, matches.valid.float(), reduction="sum"
+            matches.own(predictions[2], 1)[:, 0], wanted, matches.valid.float(), reduction="sum"
         )
         return {
-            "loss_fcos_cls": losses["class"],
-            "loss_fcos_loc": losses["box"],
+            **losses,
             "loss_fcos_ctr": centerness_loss / self.loss_normalizer.clone(),
         }, statistics

@@ -10,16 +10,19 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers, Res5ROIHeads, StandardROIHeads
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Instances
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
+from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import get_event_storage
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dw2d3d.core import Positives, Term, Weighting
+from dw2d3d.core import DetectedScore, Positives, Term, Weighting
 from dw2d3d.errors import UserError
+from dw2d3d.modeling.detections import Detections
 from dw2d3d.modeling.image.regression import regress
 from dw2d3d.modeling.losses import Scalars
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.voting import vote
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.ops.fixed_shapes import Selection, select
 
 
@@ -37,18 +40,55 @@ class DWOutputLayers(FastRCNNOutputLayers):
     """The box predictor, which is where an ROI head's losses are."""
 
     @configurable
-    def __init__(self, input_shape: ShapeSpec, *, weighting: Weighting, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        input_shape: ShapeSpec,
+        *,
+        weighting: Weighting,
+        detected_score: DetectedScore | None = None,
+        **kwargs: Any,
+    ) -> None:
         if kwargs.get("use_sigmoid_ce"):  # on Detectron2's main branch
             raise UserError("DW's ROI heads use softmax: turn ROI_BOX_HEAD.USE_SIGMOID_CE off")
         super().__init__(input_shape, **kwargs)
-        self.weighting = weighting
+        self.weighting, self.detected_score = weighting, detected_score or DetectedScore()
+        if self.detected_score.outputs:
+            self.score_pred = nn.Linear(self.cls_score.in_features, 1)
+            nn.init.normal_(self.score_pred.weight, std=0.01)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
         return {**super().from_config(cfg, input_shape), "weighting": build_weighting(cfg)}
 
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        """Class logits and deltas, and then the logits of any detected score."""
+        score = [self.score_pred(features.flatten(1))] if self.detected_score.outputs else []
+        return *super().forward(features), *score
+
+    def inference(self, predictions: tuple[Tensor, ...], proposals: list[Instances]) -> Any:
+        boxes = self.predict_boxes(predictions[:2], proposals)
+        scores = self.predict_probs(predictions[:2], proposals)
+        if self.detected_score.outputs:
+            logits = predictions[2].split(list(map(len, proposals)))
+            scores = list(map(self.detected_score.rescore, scores, logits))
+        limits = self.test_score_thresh, self.test_nms_thresh, self.test_topk_per_image
+        found, rows = fast_rcnn_inference(boxes, scores, [x.image_size for x in proposals], *limits)
+        for image in zip(found, boxes, scores) if self.detected_score.votes else ():
+            self._vote(*image)
+        return found, rows
+
+    def _vote(self, kept: Instances, boxes: Tensor, scores: Tensor) -> None:
+        """Refine an image's boxes in place, by its (R, 4K or 4) boxes and (R, K + 1) scores."""
+        rows, labels = (scores[:, :-1] > self.test_score_thresh).nonzero(as_tuple=True)
+        voters = Boxes(boxes.unflatten(1, (-1, 4))[rows, labels if boxes.shape[1] > 4 else 0])
+        voters.tensor.nan_to_num_()
+        voters.clip(kept.image_size)
+        own = Detections(kept.pred_boxes.tensor, kept.scores, kept.pred_classes)
+        candidates = Detections(voters.tensor, scores[rows, labels], labels)
+        kept.pred_boxes = Boxes(vote(self.detected_score, own, candidates).boxes)
+
     def losses(
-        self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
+        self, predictions: tuple[Tensor, ...], proposals: list[Instances]
     ) -> dict[str, Tensor]:
         """The losses, when Detectron2's ROI heads call with each image's sampled RoIs."""
         classes = torch.cat([p.gt_classes for p in proposals])
@@ -65,10 +105,14 @@ class DWOutputLayers(FastRCNNOutputLayers):
         return losses
 
     def weighted_losses(
-        self, predictions: tuple[Tensor, Tensor], rois: SampledRois
+        self, predictions: tuple[Tensor, ...], rois: SampledRois
     ) -> tuple[Scalars, Scalars]:
         """Losses and statistics of (R, K + 1) logits and (R, 4K) or (R, 4) deltas."""
-        (logits, deltas), rows, valid = predictions, rois.foreground.index, rois.foreground.mask()
+        (logits, deltas), rows, valid = (
+            predictions[:2],
+            rois.foreground.index,
+            rois.foreground.mask(),
+        )
         labels, logits = rois.classes[rows] * valid, logits.float()
         sources, targets = rois.boxes[rows], rois.targets[rows]
         deltas = deltas.unflatten(1, (-1, 4))
@@ -92,6 +136,8 @@ class DWOutputLayers(FastRCNNOutputLayers):
             "loss_box_reg": Term("box", box_losses, count),
         }
         losses, statistics = self.weighting(positives, terms)
+        if self.detected_score.outputs:
+            losses.update(self.detected_score.losses(predictions[2][rows], positives, count))
         return {k: loss * self.loss_weight.get(k, 1.0) for k, loss in losses.items()}, statistics
 
 
@@ -100,7 +146,10 @@ class DWStandardROIHeads(StandardROIHeads):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         parts = super().from_config(cfg, input_shape)
-        return {**parts, "box_predictor": _in_place_of(parts["box_predictor"], cfg)}
+        return {
+            **parts,
+            "box_predictor": _in_place_of(parts["box_predictor"], cfg, build_detected_score(cfg)),
+        }
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -108,7 +157,10 @@ class DWRes5ROIHeads(Res5ROIHeads):
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         parts = super().from_config(cfg, input_shape)
-        return {**parts, "box_predictor": _in_place_of(parts["box_predictor"], cfg)}
+        return {
+            **parts,
+            "box_predictor": _in_place_of(parts["box_predictor"], cfg, build_detected_score(cfg)),
+        }
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -119,15 +171,22 @@ class DWCascadeROIHeads(CascadeROIHeads):
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
         parts = super().from_config(cfg, input_shape)
         stages = zip(parts["box_predictors"], cfg.MODEL.ROI_BOX_CASCADE_HEAD.IOUS)
-        return {**parts, "box_predictors": [_in_place_of(stock, cfg, iou) for stock, iou in stages]}
+        return {
+            **parts,
+            "box_predictors": [_in_place_of(stock, cfg, None, iou) for stock, iou in stages],
+        }
 
 
 def _in_place_of(
-    stock: FastRCNNOutputLayers, cfg: CfgNode, least_threshold: float = 0.0
+    stock: FastRCNNOutputLayers,
+    cfg: CfgNode,
+    detected_score: DetectedScore | None,
+    least_threshold: float = 0.0,
 ) -> DWOutputLayers:
     return DWOutputLayers(
         cfg,
         ShapeSpec(channels=stock.cls_score.in_features),
         box2box_transform=stock.box2box_transform,
         weighting=build_weighting(cfg, least_threshold),
+        detected_score=detected_score,
     )

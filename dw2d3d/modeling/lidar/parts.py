@@ -12,7 +12,7 @@ from dw2d3d.errors import UserError
 from dw2d3d.modeling.backbones.bev_network import BevNetwork
 from dw2d3d.modeling.heads.anchor_head import AnchorHead
 from dw2d3d.modeling.heads.anchors import AnchorClass, AnchorGrid
-from dw2d3d.modeling.weighting import build_weighting
+from dw2d3d.modeling.weighting import build_detected_score, build_weighting
 from dw2d3d.ops import VoxelGrid
 from dw2d3d.structures.classes import per_class
 
@@ -85,7 +85,9 @@ def build_bev_network(cfg: CfgNode, in_channels: int) -> BevNetwork:
     return BevNetwork(in_channels, bev.WIDTHS, bev.DEPTHS, bev.STRIDES, bev.UP_WIDTH)
 
 
-def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int) -> AnchorHead:
+def build_anchor_head(
+    cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: int, learns_score: bool = True
+) -> AnchorHead:
     """The head for a bird's-eye map whose cells are `stride` of the grid's."""
     head = cfg.MODEL.ANCHOR_HEAD
     settings = [
@@ -109,6 +111,7 @@ def build_anchor_head(cfg: CfgNode, grid: VoxelGrid, in_channels: int, stride: i
         in_channels,
         AnchorGrid(classes, origin, spacing, shape),
         build_weighting(cfg),
+        detected_score=build_detected_score(cfg, learns=learns_score),
         match_any_class=head.MATCH_ANY_CLASS,
         iou_backend=cfg.MODEL.DW.IOU_BACKEND,
         candidates=head.TOPK_CANDIDATES_TEST,
