@@ -167,3 +167,13 @@ def test_thirty_steps_compiled_by_inductor_follow_the_eager_ones(train_net, monk
     # Rounding can flip a ranking or a ReLU in a few steps.
     assert len(errors) == 30 and (errors.median(0).values < torch.tensor([1e-4, 0.02])).all()
     assert errors[:, 0].max() < 0.02
+
+
+@pytest.mark.parametrize(
+    "name", ["retinanet", "faster_rcnn", "pointpillars", "centerpoint", "votenet"]
+)
+def test_the_detected_score_is_part_of_the_one_graph(train_net, use_compiler, name):
+    use_compiler(lambda function, **options: torch.compile(function, backend="eager", **options))
+    keys = ["MODEL.DETECTED_SCORE.ENABLED", True, "DATASETS.TEST", ""]
+    log = log_of(train_net(name, *FLOAT32, *COMPILED, *keys))
+    assert AGREES in log and GIVES_UP not in log and "loss_score" in log
