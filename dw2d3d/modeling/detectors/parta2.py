@@ -83,11 +83,13 @@ class PartA2(SECOND):
         ):
             boxes, first, labels, second = (field[valid] for field in frame)
             rescored = self.detected_score.rescore(first[:, None], second[:, None])[:, 0]
-            keep = self.head.survivors(Detections(boxes, rescored, labels))
-            if not self.detected_score.outputs:
-                keep, rescored = keep[second[keep].argsort(descending=True)], second.sigmoid()
             candidates = Detections(boxes, rescored, labels)
-            found.append(vote(self.detected_score, candidates.at(keep), candidates))
+            keep = self.head.survivors(candidates)
+            kept = candidates.at(keep)
+            if not self.detected_score.outputs:
+                keep = keep[second[keep].argsort(descending=True)]
+                kept = Detections(boxes[keep], second[keep].sigmoid(), labels[keep])
+            found.append(vote(self.detected_score, kept, candidates))
         return found
 
     def _propose(self, predictions: Tensor) -> Rois:
