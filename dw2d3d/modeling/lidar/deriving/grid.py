@@ -44,8 +44,11 @@ def derive_origin(choices: Choices, scans: list[np.ndarray]) -> None:
     distances = (np.linalg.norm(scan[:, :3] - c, axis=1) for scan, c in zip(scans, centres))
     reach = np.median([np.quantile(each, 0.95) for each in distances])
     spread = np.linalg.norm(centres - usual, axis=1).max()
-    # About a sensor, the scenery moves a scan's centre by up to a sixth of its reach.
-    if max(np.hypot(*usual[:2]), 3 * spread) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
+    # Whichever way a sensor faces, the scenery changes how far off a scan's centre lies by up to
+    # a sixth of its reach. A drive away from a map's origin changes it more.
+    away = np.hypot(*centres[:, :2].T)
+    drift = np.abs(away - np.median(away)).max()
+    if max(np.hypot(*usual[:2]), spread, 3 * drift) > reach or abs(usual[2]) > _HIGHEST_SENSOR:
         aligns, bounds = True, np.array(choices.cfg.MODEL.POINT_RANGE)
         if not choices.is_open("MODEL.POINT_RANGE") and len(bounds) == 6:
             # The user's range is a place on the map, or else says only how much of a scan to take.
